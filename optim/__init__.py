@@ -1,0 +1,23 @@
+"""Fast, trustworthy optimizers for CPUs."""
+
+from .runtime.sparse import RowSparse
+from .runtime.threads import get_num_threads, set_num_threads
+from .strategies import schedules
+from .strategies.base import BaseOptimizer
+from .strategies.registry import build_optimizer, register
+from .strategies.rules import (
+    FTRL,
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    AMSGrad,
+    Lion,
+    Momentum,
+    NAdam,
+    Nesterov,
+    RAdam,
+    RMSprop,
+)

@@ -1,0 +1,1 @@
+"""Checking arrays and handing them to the kernels; threads."""

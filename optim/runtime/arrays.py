@@ -1,0 +1,74 @@
+"""Layouts of arrays, and the checks on what a step is given."""
+
+from typing import Any
+
+import numpy as np
+
+from optim_kernels.memory import address_of
+from optim_kernels.storage import BFLOAT16, FLOAT32, FLOAT64
+
+KERNEL_DTYPES = (FLOAT32, FLOAT64, BFLOAT16)
+Axes = tuple[int, ...]
+
+
+def memory_order(array: np.ndarray) -> Axes:
+    """The axes from the longest stride to the shortest."""
+    if array.flags.c_contiguous:
+        return tuple(range(array.ndim))
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+
+
+def is_flat(array: np.ndarray, order: Axes) -> bool:
+    """Whether a kernel can walk the array as one run of memory, in this order of axes."""
+    flags = array.transpose(order).flags
+    return flags.c_contiguous and flags.aligned
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype, order: Axes | None = None) -> np.ndarray:
+    """Zeros that are flat in `order` and start on a cache line, as wide vector loads prefer."""
+    order = tuple(range(len(shape))) if order is None else order
+    size = dtype.itemsize
+    for length in shape:
+        size *= length
+    memory = np.zeros(size + 64, np.uint8)
+    start = -address_of(memory) % 64
+    flat = memory[start : start + size].view(dtype).reshape([shape[axis] for axis in order])
+    return flat.transpose([order.index(axis) for axis in range(len(order))])
+
+
+def real_array(value: Any, what: str) -> np.ndarray:
+    """`value` as an array of real numbers, or an error that starts with `what`."""
+    if type(value).__name__ == "MaskedArray":
+        raise TypeError(f"{what} is a masked array; fill it first")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"{what} is not an array of numbers: {error}") from error
+    if array.dtype.kind not in "fiub" and array.dtype != BFLOAT16:
+        raise TypeError(
+            f"{what} must hold real numbers, not {type(value).__name__} of dtype {array.dtype}"
+        )
+    return array
+
+
+def writable_floats(value: Any, what: str) -> np.ndarray:
+    """`value` as an array that can be updated in place, or an error that starts with `what`."""
+    if not isinstance(value, np.ndarray | np.floating | float):
+        raise TypeError(f"{what} must be a NumPy array or a float, not {type(value).__name__}")
+    array = real_array(value, what)
+    if array.dtype.newbyteorder("=") not in KERNEL_DTYPES:
+        raise TypeError(f"{what} has dtype {array.dtype}; use float32 or float64")
+    if not array.flags.writeable:
+        raise ValueError(f"{what} is read-only")
+    if not array.flags.forc and _overlaps_itself(array):
+        raise ValueError(f"{what} is a view whose elements share memory; copy it")
+    return array
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return True
+        reach += stride * (length - 1)
+    return False

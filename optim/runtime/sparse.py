@@ -1,0 +1,48 @@
+"""Gradients that touch only some rows of a parameter."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from optim_kernels.stepping import sum_rows
+from optim_kernels.storage import widened
+
+from .arrays import real_array
+
+
+@dataclass(eq=False)
+class RowSparse:
+    """A gradient that is `values[i]` in row `rows[i]`. Rows that repeat are summed.
+
+    Only these rows are stepped: the others keep their weights and state, and do not decay.
+    """
+
+    rows: Any
+    values: Any
+
+
+def coalesced(
+    gradient: RowSparse, shape: tuple[int, ...], dtype: np.dtype, what: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct rows and their summed values, checked against the parameter's shape."""
+    rows = real_array(gradient.rows, what)
+    values = widened(real_array(gradient.values, what))
+    if rows.size and rows.dtype.kind not in "iu":
+        raise TypeError(f"{what} needs integer rows, not {rows.dtype}")
+    if not shape or values.shape != rows.shape + shape[1:]:
+        raise ValueError(
+            f"{what} has rows of shape {rows.shape} and values of shape {values.shape}, "
+            f"which do not fit a parameter of shape {shape}"
+        )
+    rows = rows.astype(np.int64, order="C").reshape(-1)
+    if not values.size:
+        return rows[:0], np.zeros(0, dtype)
+    order = np.argsort(rows, kind="stable")
+    for row in rows[order[0]], rows[order[-1]]:
+        if not 0 <= row < shape[0]:
+            raise IndexError(f"{what} names row {row} of a parameter with {shape[0]} rows")
+    values = np.require(values, dtype, "CA").reshape(len(rows), -1)
+    distinct, sums = np.empty_like(rows), np.empty_like(values)
+    count = sum_rows(rows, order, values, distinct, sums)
+    return distinct[:count], sums[:count]
