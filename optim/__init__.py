@@ -1,5 +1,6 @@
 """Fast, trustworthy optimizers for CPUs."""
 
+from .io.checkpoint import load_checkpoint, save_checkpoint
 from .runtime.sparse import RowSparse
 from .runtime.threads import get_num_threads, set_num_threads
 from .strategies import schedules

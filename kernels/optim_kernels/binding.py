@@ -93,9 +93,11 @@ def bind(binding_address: int, objects: int) -> int:
                     call(binding.clear_error, (0,))
                     return CHANGED
                 fields = pointer(tensor, types.int64)  # a DLTensor
-                address, rank = fields[0] + fields[5], fields[2] & 0xFFFFFFFF
+                # An empty tensor has no address, and 0 would read as None.
+                address, rank = max(fields[0] + fields[5], 1), fields[2] & 0xFFFFFFFF
                 shape, strides = fields[3], fields[4]
-                kind = (fields[2] >> 32) | (fields[1] << 32)  # dtype and device type
+                # The dtype and the device type, then whether there is any memory at all.
+                kind = (fields[2] >> 32) | (fields[1] & 0xFFFF) << 32 | (fields[0] == 0) << 48
             # The rank is never recorded here, since it sizes the signature.
             if seen[2] != rank or not _agrees(seen, 1, kind, recording):
                 return CHANGED

@@ -49,6 +49,11 @@ class sgd:
         return w - lr * g, state, lr
 
 
+@helper
+def _geometric_sum(ratio: float, terms: float) -> float:
+    return (1 - ratio**terms) / (1 - ratio) if ratio != 1 else terms
+
+
 @rule
 class momentum:
     settings = ("momentum", "nesterov", "dampening", "rate_in_velocity")
@@ -59,8 +64,10 @@ class momentum:
         mu, share = h.momentum, 1 - h.dampening if t > 1 else 1.0
         inner, outer = (-h.lr, 1.0) if h.rate_in_velocity else (1.0, -h.lr)
         of_velocity, of_gradient = (outer * mu, -h.lr) if h.nesterov else (outer, 0.0)
-        steps_summed = (1 - mu**t) / (1 - mu) if mu != 1 else t
-        return mu, inner * share, of_velocity, of_gradient, h.lr * share * steps_summed
+        step = h.lr * share * _geometric_sum(mu, t)
+        if h.rate_in_velocity:  # the velocity remembers earlier rates, so the threshold must too
+            h.carry = step = (mu * h.carry if t > 1 else 0.0) + h.lr * share
+        return mu, inner * share, of_velocity, of_gradient, step
 
     @staticmethod
     def update(w: Any, g: Any, state: Any, constants: Any) -> Any:
@@ -176,8 +183,8 @@ class rmsprop:
     @staticmethod
     def prepare(h: Any, t: float) -> Any:
         rest, mu = 1 - h.alpha, h.momentum
-        steps_summed = (1 - mu**t) / (1 - mu) if mu != 1 else t
-        return h.alpha, rest * h.centered, h.alpha, rest, h.epsilon, mu, h.lr, h.lr * steps_summed
+        step = h.lr * _geometric_sum(mu, t)
+        return h.alpha, rest * h.centered, h.alpha, rest, h.epsilon, mu, h.lr, step
 
     @staticmethod
     def update(w: Any, g: Any, state: Any, constants: Any) -> Any:

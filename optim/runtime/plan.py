@@ -16,6 +16,11 @@ from .entry import Entry, Recipe, State
 from .operands import Operand, Operands
 
 
+# The norm of the finite gradient entries, whether all are finite, and the largest of them as a
+# multiple of what its rule can take.
+Measures = tuple[float, bool, float]
+
+
 class Framework(NamedTuple):
     """Whose arrays a plan works on."""
 
@@ -23,6 +28,7 @@ class Framework(NamedTuple):
     stand_in: Callable[[Any], Any] = lambda param: param  # looks like this parameter's gradient
     reader: int = NDARRAY
     team: Callable[[], int] = threads.team
+    combine: Callable[[Measures], Measures] = lambda own: own  # with other processes' shards
     # Below this many bytes read and written, waking another thread costs more than it saves.
     shared_bytes: int = 4_000_000
 
@@ -188,6 +194,12 @@ class Plan:
 
     def _clip_factor(self, operands: list[Any]) -> float:
         """Measure the global norm, and give the factor for the gradients, or NaN to skip."""
+        norm, finite, overflow = self._framework.combine(self._measure(operands))
+        self.grad_norm = norm if finite else math.nan
+        factor = 1.0 if self._clip_norm is None or norm <= self._clip_norm else self._clip_norm / norm
+        return math.nan if self._skips and not (finite and factor * overflow <= 1) else factor
+
+    def _measure(self, operands: list[Any]) -> Measures:
         norm, limit, framework = 0.0, math.inf, self._framework
         for batch in self.batches:
             team = framework.team() if batch.bytes >= framework.shared_bytes else 0
@@ -195,25 +207,18 @@ class Plan:
             norm = math.hypot(norm, batch.recipe.scale * math.sqrt(squares))
             limit = min(limit, batch.limit)
         if norm <= limit:
-            self.grad_norm = norm
-            return self._shrinkage(norm)
+            return norm, True, 0.0
         # Rare: an entry is not finite, or is huge. Look at each array without overflowing.
-        norm, peaks, finite = 0.0, [], True
+        norm, finite, overflow = 0.0, True, 0.0
         for batch, entry, grad in self._gradients(operands):
             sizes = np.abs(widened(entry.gradient(grad)), dtype=np.float64).ravel("K")
+            finite &= bool(np.isfinite(sizes).all())
             sizes = sizes[np.isfinite(sizes)]
-            finite &= sizes.size == entry.gradient(grad).size
             peak, scale = float(sizes.max(initial=1.0)), abs(batch.recipe.scale)
             norm = math.hypot(norm, scale * peak * float(np.linalg.norm(sizes / peak)))
             if not batch.recipe.options.clip_value:
-                peaks.append(scale * peak / batch.limit)
-        self.grad_norm = norm if finite else math.nan
-        factor = self._shrinkage(norm)
-        sound = finite and factor * max(peaks, default=0.0) <= 1
-        return factor if sound or not self._skips else math.nan
-
-    def _shrinkage(self, norm: float) -> float:
-        return 1.0 if self._clip_norm is None or norm <= self._clip_norm else self._clip_norm / norm
+                overflow = max(overflow, scale * peak / batch.limit)
+        return norm, finite, overflow
 
 
 def _is_plain(param: Any, state: State) -> bool:

@@ -1,0 +1,1 @@
+"""Files: LIBSVM data, models and checkpoints."""
