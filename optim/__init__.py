@@ -3,9 +3,14 @@
 from .io.checkpoint import load_checkpoint, save_checkpoint
 from .runtime.sparse import RowSparse
 from .runtime.threads import get_num_threads, set_num_threads
+from .solve.dataset import Dataset
+from .solve.function import minimize
+from .solve.options import OptimizerOptions
+from .solve.result import Result
 from .strategies import schedules
 from .strategies.base import BaseOptimizer
-from .strategies.registry import build_optimizer, register
+from .strategies.lbfgs import LBFGS
+from .strategies.registry import build_optimizer, new_optimizer, register
 from .strategies.rules import (
     FTRL,
     SGD,

@@ -109,3 +109,16 @@ def prefetch(typing: Any, address: Any) -> Any:
         builder.call(function, [target, flag(0), flag(3), flag(1)])  # read, keep, data
 
     return types.void(types.int64), generate
+
+
+@intrinsic
+def as_bits(typing: Any, value: Any) -> Any:
+    return types.int64(types.float64), lambda _, builder, __, values: builder.bitcast(values[0], WORD)
+
+
+@intrinsic
+def from_bits(typing: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], ir.DoubleType())
+
+    return types.float64(types.int64), generate

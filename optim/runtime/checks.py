@@ -43,3 +43,14 @@ def flag(name: str, value: Any) -> bool:
     if value not in (True, False):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def fits_in_memory(size: float, what: str) -> None:
+    """Refuse a job before it allocates `size` bytes that the machine does not have."""
+    if size > 1e8:
+        import psutil
+
+        if size > (free := psutil.virtual_memory().available):
+            raise MemoryError(
+                f"{what} needs {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
+            )

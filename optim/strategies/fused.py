@@ -15,8 +15,10 @@ from optim.runtime.checks import number
 from optim.runtime.entry import Recipe, State
 from optim.runtime.plan import Plan, bad_gradient_error
 from optim.runtime.tree import Tree, label
+from optim.solve.first_order import Stepper
+from optim.solve.objective import DataObjective, Penalty
+from optim_kernels import rules
 from optim_kernels.penalties import SMOOTH_PENALTIES
-from optim_kernels.rules import Rule
 from optim_kernels.storage import widened
 from optim_kernels.update import SHARED_SETTINGS, Options
 
@@ -26,6 +28,7 @@ from .schedules import Schedule
 from .settings import GLOBAL, checked
 
 _ALIASES = {"lr": "learning_rate", "eps": "epsilon"}
+_UNPENALISED = {"l1": 0.0, "l2": 0.0, "weight_decay": 0.0}
 _SMALLEST_EPSILON = 1e-30  # keeps 0 / 0 out of the weights, in float32 too
 
 
@@ -33,7 +36,8 @@ _SMALLEST_EPSILON = 1e-30  # keeps 0 / 0 out of the weights, in float32 too
 class FusedOptimizer(BaseOptimizer):
     """A rule that runs, with all these options, in one pass over memory. See docs/steps.md."""
 
-    rule: ClassVar[Rule]
+    rule: ClassVar[rules.Rule]
+    reads_weights: ClassVar[bool] = False
 
     learning_rate: float | Schedule = field(default=0.001)
     _: KW_ONLY
@@ -169,6 +173,10 @@ class FusedOptimizer(BaseOptimizer):
         self._planned, self._unsaved = (tree, plan), True
         return operands, tree, plan
 
+    def _keep_state(self, plan: Plan) -> None:
+        self._state.update((entry.name, entry.state) for entry in plan.entries.values())
+        self._unsaved = False
+
     def step(self, params: Any, grads: Any) -> None:
         """Update `params` in place. Both are dicts of arrays, or nests of dicts and lists."""
         with self._lock:
@@ -191,8 +199,7 @@ class FusedOptimizer(BaseOptimizer):
                 return
             self.__dict__["steps"] += 1
             if self._unsaved:  # new state is kept only once a step has used it
-                self._state.update((entry.name, entry.state) for entry in plan.entries.values())
-                self._unsaved = False
+                self._keep_state(plan)
             if plan.scalars:
                 places = list(tree.places(params))
                 for i in plan.scalars:
@@ -219,6 +226,41 @@ class FusedOptimizer(BaseOptimizer):
         if all(member.ema_decay is None for member in self._members()):
             raise ValueError("no moving average is kept; pass ema_decay")
         return snapshots.with_leaves(params, lambda name: self._state.get(name, {}).get("average"))
+
+    def _increment(self, x: np.ndarray, g: np.ndarray) -> np.ndarray:
+        # From zero the increment is exact. Only a rule that solves for the weights needs them.
+        start = x if self.reads_weights else np.zeros_like(x)
+        params = {"x": start.copy()}
+        with self._overriding(learning_rate=1.0, **_UNPENALISED):
+            self.step(params, {"x": g})
+        return params["x"] - start
+
+    def _penalty(self, l1: float, l2: float) -> Penalty:
+        return Penalty(self.l1 + l1, self.l2 + l2, smooth=self.penalty)
+
+    def _penalty_settings(self, penalty: Penalty) -> dict[str, Any]:
+        groups = {"intercept": _UNPENALISED} if penalty.free else {}
+        return {"l1": penalty.l1, "l2": penalty.l2, "penalty": penalty.smooth, "groups": groups}
+
+    def _stepper(self, objective: DataObjective, weights: np.ndarray, g: np.ndarray) -> Stepper:
+        spans = {"weights": slice(objective.penalised)}
+        if objective.penalty.free:
+            spans["intercept"] = slice(objective.penalised, None)
+        params, grads = ({key: array[span] for key, span in spans.items()} for array in (weights, g))
+        self._refresh()
+        plan = self._plan(params, grads)[2]
+        self._keep_state(plan)
+
+        def step(lr: float) -> None:
+            self.learning_rate = lr
+            self.step(params, grads)
+
+        options = self._recipes[-1][0].options
+        if options.scale or self.skip_nonfinite or self.lr_scale != 1:
+            return Stepper(step, None, False)  # these are settled in Python, before each step
+        extras = options.clip_value or options.weight_decay or options.average
+        plain = self.rule is rules.sgd and self.penalty == "ridge" and not extras
+        return Stepper(step, np.array([batch.address for batch in plan.batches]), plain, plan)
 
     def settings(self) -> dict[str, Any]:
         """The arguments that would build this optimizer."""

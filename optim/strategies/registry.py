@@ -1,6 +1,9 @@
 """The one registry of optimizers, and the two factories over it."""
 
+import dataclasses
 from typing import Any, TypeVar
+
+from optim.solve.options import OptimizerOptions
 
 from .base import BaseOptimizer
 
@@ -28,3 +31,11 @@ def _lookup(name: str) -> Any:
 def build_optimizer(optimizer_name: str, learning_rate: Any, **settings: Any) -> Any:
     """The optimizer of this name. Further keywords go to its class."""
     return _lookup(optimizer_name)(learning_rate=learning_rate, **settings)
+
+
+def new_optimizer(options: OptimizerOptions, **settings: Any) -> Any:
+    """The solver that `options` describes. Further keywords go to its class."""
+    settings = {**_lookup(options.optimizer_name).solver_settings, **settings}
+    optimizer = build_optimizer(options.optimizer_name, options.learning_rate or 1.0, **settings)
+    optimizer.options = dataclasses.replace(options)
+    return optimizer

@@ -4,6 +4,7 @@ In the formulas, g is the gradient, lr the rate and t the key's step count, from
 """
 
 from dataclasses import KW_ONLY, dataclass
+from types import MappingProxyType
 from typing import Any
 
 from optim_kernels import rules
@@ -79,6 +80,7 @@ class Adam(_TwoMoments):
 class AdamW(Adam):
     """`Adam` after `w *= 1 - lr * weight_decay` (Loshchilov and Hutter, 2019)."""
 
+    solver_settings = MappingProxyType({"weight_decay": 0.0})  # decay would move the optimum
     weight_decay: float = 0.01
 
 
@@ -189,6 +191,8 @@ class FTRL(FusedOptimizer):
     """
 
     rule = rules.ftrl
+    reads_weights = True
+    solver_settings = MappingProxyType({"penalty_per_step": True})
     learning_rate: float | Schedule = 0.1
     beta: float = 1.0
     penalty_per_step: bool = False

@@ -1,0 +1,43 @@
+"""A pass of mini-batch descent, for any source of gradients and any rule."""
+
+from typing import Any
+
+from .jit import Function, helper, kernel
+from .stepping import step_batch
+
+
+def epoch_loop(add_rows: Function, step: Function) -> Function:
+    """The loop in plain Python. `step(rule, lr)` returns whether the gradient was not finite."""
+
+    def run(data: Any, order: Any, size: int, unit: float, g: Any, rule: Any, lr: float) -> Any:
+        losses, silent = 0.0, 0
+        for low in range(0, len(order), size):
+            high = min(low + size, len(order))
+            _clear(g)
+            loss, missing = add_rows(data, order, low, high, unit / (high - low), g)
+            losses, silent = losses + loss, silent + missing
+            if step(rule, lr):
+                return losses, silent, False
+        return losses, silent, True
+
+    return run
+
+
+@kernel
+def _clear(g: Any) -> None:
+    for j in range(len(g)):
+        g[j] = 0.0
+
+
+@helper
+def _step_batches(batches: Any, lr: float) -> bool:
+    bad = 0
+    for batch in batches:
+        bad += step_batch(batch, lr, 1.0, 0)
+    return bad > 0
+
+
+def compiled_epoch(add_rows: Any, cache: bool) -> Function:
+    """The loop compiled around a kernel. Its `rule` is the addresses of a plan's batches."""
+    loop = epoch_loop(add_rows, _step_batches)
+    return kernel(loop, variant=add_rows.py_func.__qualname__ if cache else None, cache=cache)

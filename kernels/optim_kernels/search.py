@@ -1,0 +1,128 @@
+"""The vector work of a line search, with an L1 term and box bounds.
+
+`walls` is (l1, how many leading variables it applies to, lower bounds, upper bounds). The bounds
+are empty where there are none.
+"""
+
+from typing import Any
+
+from numba import types
+
+from .jit import SUMS, helper, kernel, pasted
+from .memory import as_bits, from_bits
+from .penalties import least_slope
+from .team import shared
+
+BLOCK = 4096  # variables to a chunk
+MEASURES = 8  # numbers that a chunk reports
+
+
+@pasted
+def block(vector: Any, chunk: int) -> Any:
+    return vector[chunk * BLOCK : (chunk + 1) * BLOCK]
+
+
+@helper(forceinline=True)
+def count_blocks(vector: Any) -> int:
+    return (len(vector) + BLOCK - 1) // BLOCK
+
+
+def _move(chunk: int, x: Any, direction: Any, t: float, trial: Any) -> None:
+    x, direction, trial = block(x, chunk), block(direction, chunk), block(trial, chunk)
+    for j in range(len(x)):
+        trial[j] = x[j] + t * direction[j]
+
+
+_move_blocks = shared(_move)
+
+
+@kernel
+def move(x: Any, direction: Any, t: float, trial: Any, team: int) -> None:
+    _move_blocks(team, count_blocks(x), (x, direction, t, trial))
+
+
+@kernel
+def confine(x: Any, steepest: Any, trial: Any, walls: Any) -> bool:
+    """Keep the trial point in the box, and in the orthant that `x` is in or is about to enter.
+
+    Returns whether a variable was stopped on its way, which bends the path.
+    """
+    l1, penalised, lower, upper = walls
+    bent = False
+    for j in range(penalised if l1 > 0 else 0):
+        side = x[j] if x[j] != 0 else -steepest[j]
+        crossed = not ((side > 0) & (trial[j] > 0) | (side < 0) & (trial[j] < 0))
+        bent |= crossed & (x[j] != 0)
+        trial[j] = 0.0 if crossed else trial[j]
+    for j in range(len(lower)):
+        held = (steepest[j] == 0) & ((x[j] == lower[j]) | (x[j] == upper[j]))
+        inside = x[j] if held else min(max(trial[j], lower[j]), upper[j])
+        bent |= (inside != trial[j]) & (inside != x[j])
+        trial[j] = inside
+    return bent
+
+
+def _measure(chunk: int, x: Any, g: Any, trial: Any, found: Any, kept: Any, sums: Any) -> None:
+    x, g, trial = block(x, chunk), block(g, chunk), block(trial, chunk)
+    found, kept = block(found, chunk), block(kept, chunk)
+    before = after = step = size = 0.0
+    peak = 0
+    for j in range(len(x)):
+        s, slope = trial[j] - x[j], found[j]
+        kept[j] = slope
+        before += g[j] * s
+        after += slope * s
+        step += s * s
+        size += trial[j] * trial[j]
+        peak = max(peak, as_bits(abs(slope)))  # as integers this vectorises, and NaN wins
+    out = sums[chunk]
+    out[0], out[1], out[2], out[3], out[4] = before, after, step, size, from_bits(peak)
+
+
+_measure_blocks = shared(_measure, **SUMS)
+
+
+@kernel
+def measure(x: Any, g: Any, trial: Any, found: Any, kept: Any, sums: Any, team: int) -> Any:
+    """Copy the gradient `found` at `trial` into `kept`, and describe the step from `x`.
+
+    Returns its products with both gradients, its norm, the trial's norm and the largest slope.
+    """
+    _measure_blocks(team, count_blocks(x), (x, g, trial, found, kept, sums))
+    before = after = step = size = 0.0
+    peak = 0
+    for chunk in range(count_blocks(x)):
+        out = sums[chunk]
+        before, after, step, size = before + out[0], after + out[1], step + out[2], size + out[3]
+        peak = max(peak, as_bits(out[4]))
+    return before, after, step**0.5, size**0.5, from_bits(peak)
+
+
+@kernel(**SUMS)
+def absolute_change(x: Any, trial: Any) -> Any:
+    """The L1 norm of `trial`, and its change from `x` without the rounding of two large sums."""
+    total = change = 0.0
+    for j in range(len(x)):
+        total += abs(trial[j])
+        change += _difference(abs(trial[j]), abs(x[j]))
+    return total, change
+
+
+@helper
+def _difference(a: float, b: float) -> float:
+    return a - b  # apart, so that it is not reassociated
+
+
+@kernel
+def steepest_slopes(x: Any, g: Any, steepest: Any, walls: Any) -> float:
+    """Fill in the slopes that descent can use, and return the largest. It is 0 at an optimum."""
+    l1, penalised, lower, upper = walls
+    for j in range(len(x)):
+        steepest[j] = least_slope(x[j], g[j], l1 if j < penalised else 0.0)
+    for j in range(len(lower)):
+        blocked = (steepest[j] > 0) & (x[j] <= lower[j]) | (steepest[j] < 0) & (x[j] >= upper[j])
+        steepest[j] = 0.0 if blocked else steepest[j]
+    peak = types.int64(0)
+    for j in range(len(x)):
+        peak = max(peak, as_bits(abs(steepest[j])))
+    return from_bits(peak)

@@ -1,0 +1,1 @@
+"""The solvers: one outer loop, and the methods and objectives that it runs."""

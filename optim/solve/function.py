@@ -1,0 +1,111 @@
+"""Minimising any function of an array or a dict of arrays."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from optim.runtime.arrays import real_array
+from optim.runtime.checks import count, number
+from optim.runtime.tree import Tree, map_leaves
+
+from .bounds import box
+from .lbfgs import QuasiNewton
+from .loop import Callback, Limits, run
+from .objective import Objective, Penalty
+from .result import Result
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+class Variables:
+    """Goes between the user's form of a point and one flat float64 vector."""
+
+    def __init__(self, x0: Any) -> None:
+        self._model, self._tree = x0, Tree(x0) if isinstance(x0, Mapping) else None
+        places = self._tree.places(x0) if self._tree else [("x0", [x0], 0)]
+        arrays = {name: real_array(nest[key], f"{name!r}") for name, nest, key in places}
+        self.shapes = {name: array.shape for name, array in arrays.items()}
+        ends = np.cumsum([array.size for array in arrays.values()])
+        self._spans = {
+            name: slice(end - array.size, end)
+            for (name, array), end in zip(arrays.items(), ends, strict=True)
+        }
+        if not sum(array.size for array in arrays.values()):
+            raise ValueError("x0 has no variables")
+        self.start = np.concatenate([array.ravel() for array in arrays.values()], dtype=np.float64)
+        if not np.isfinite(self.start).all():
+            raise ValueError("x0 has entries that are NaN or infinite")
+        self._shape = None if self._tree else self.shapes["x0"]
+        self._gradient = np.empty(len(self.start))
+
+    def unflatten(self, x: np.ndarray) -> Any:
+        x = x.copy()
+        if self._shape is not None:
+            return x if len(self._shape) == 1 else x.reshape(self._shape)
+        return map_leaves(lambda name, _: x[self._spans[name]].reshape(self.shapes[name]), self._model)
+
+    def flatten(self, gradient: Any) -> np.ndarray:
+        if type(gradient) is np.ndarray and gradient.shape == self._shape:
+            if gradient.dtype is _FLOAT64 and gradient.flags.carray:
+                return gradient if gradient.ndim == 1 else gradient.reshape(-1)
+        parts = [gradient]
+        if self._tree:
+            parts = (self._tree.operands(self._model, gradient) or [])[len(self.shapes) :]
+        for (name, shape), part in zip(self.shapes.items(), parts, strict=True):
+            array = real_array(part, f"the gradient of {name!r}")
+            if array.shape != shape and not array.size == math.prod(shape) == 1:
+                raise ValueError(f"the gradient of {name!r} has shape {array.shape}, not {shape}")
+            self._gradient[self._spans[name]].reshape(array.shape)[...] = array
+        return self._gradient
+
+
+class FunctionObjective(Objective):
+    def __init__(self, fun: Callable, variables: Variables, l1: float, bounds: Any) -> None:
+        sides = () if bounds is None else box(bounds, variables.shapes)
+        super().__init__(len(variables.start), Penalty(number("l1", l1)), *sides)
+        if sides:
+            np.clip(variables.start, *sides, out=variables.start)
+        self._fun, self._variables = fun, variables
+
+    def evaluate(self, x: np.ndarray) -> tuple[float | None, np.ndarray]:
+        self.evaluations += 1
+        answer = self._fun(self._variables.unflatten(x))
+        if not isinstance(answer, (tuple, list)) or len(answer) != 2:
+            raise TypeError(f"fun must return (value, gradient), not {type(answer).__name__}")
+        value, gradient = answer
+        if isinstance(value, float):
+            value = float(value)
+        elif value is not None:
+            value = real_array(value, "the value of fun")
+            if value.size != 1:
+                raise ValueError(f"the value of fun must be one number, not of shape {value.shape}")
+            value = float(value.item())
+        if gradient is None and value is not None and not math.isfinite(value):
+            return value, x  # outside its domain, a function need not give a gradient
+        return value, self._variables.flatten(gradient)
+
+
+def minimize(
+    fun: Callable[[Any], tuple[Any, Any]],
+    x0: Any,
+    l1: float = 0.0,
+    bounds: Any = None,
+    *,
+    tol: float = 1e-5,
+    max_iterations: int | None = None,
+    history: int | None = None,
+    callback: Callback | None = None,
+    progress: bool = False,
+) -> Result:
+    """Minimise `fun(x)[0] + l1 * |x|` by L-BFGS, where `fun(x)` is (value, gradient).
+
+    `x0` is an array or a dict of arrays, and is left alone. `bounds` is (lower, upper), or a pair
+    for each variable or key. The value may be None. Success means that no slope exceeds `tol`.
+    """
+    variables = Variables(x0)
+    objective = FunctionObjective(fun, variables, l1, bounds)
+    method = QuasiNewton(objective, variables.start, number("tol", tol), history)
+    limit = math.inf if max_iterations is None else count("max_iterations", max_iterations)
+    return run(method, Limits(limit), variables.unflatten, callback, progress)

@@ -1,0 +1,152 @@
+"""The one outer loop, which every solver runs on."""
+
+import contextlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .objective import Objective
+from .result import History, Progress, Result, Stop
+
+Callback = Callable[[Progress], Any]
+
+
+class Limits(NamedTuple):
+    """When to stop short of the method's own optimality test."""
+
+    iterations: float = math.inf
+    evaluations: float = math.inf
+    small_step: float = 0.0  # of norm(dw) / norm(w)
+    small_steps: int = 1  # in a row
+    small_decrease: float = 0.0  # relative to the objective
+
+
+class Method(ABC):
+    """One way to take an iteration. `x` is always the last good point."""
+
+    def __init__(self, objective: Objective, x: np.ndarray, tolerance: float) -> None:
+        self.objective, self.x, self.tolerance = objective, x, tolerance
+        self.value = self.gradient_norm = self.first_gradient_norm = math.nan
+        self.step_norm = self.weight_norm = math.nan
+
+    @abstractmethod
+    def start(self) -> None:
+        """Look at the starting point."""
+
+    @abstractmethod
+    def iterate(self, iteration: int) -> None:
+        """Move `x`, or raise Stop."""
+
+    def settle(self) -> None:  # noqa: B027 (most methods are always settled)
+        """Make `value` and the gradient norms exact, if iterations only estimate them."""
+
+    def start_gradient_norm(self) -> float:
+        return self.first_gradient_norm
+
+    def check_optimality(self) -> None:
+        """Raise Stop if `x` is optimal."""
+        # Where the objective's scale is small, any gradient is; so it must also have fallen.
+        if self.gradient_norm <= self.tolerance * min(1.0, self.first_gradient_norm):
+            size = f"{self.gradient_norm:.2g}, within the tolerance"
+            size = size if self.gradient_norm else "zero to the limit of precision"
+            raise Stop("optimal", f"Converged: the gradient is {size}.", True)
+
+    def bad_start(self) -> Stop:
+        return Stop(
+            "nonfinite",
+            "The objective or its gradient is NaN or infinite at the starting point. "
+            "Start where both are finite.",
+        )
+
+
+def run(
+    method: Method,
+    limits: Limits,
+    unflatten: Callable[[np.ndarray], Any],
+    callback: Callback | None = None,
+    progress: bool = False,
+) -> Result:
+    """Iterate until something says stop. `unflatten` gives a point the user's form, as a copy."""
+    history: list[tuple[float, float, float, float]] = []
+    try:
+        with _progress_bar(limits, progress) as bar:
+            method.start()
+            small = 0
+            while True:
+                method.check_optimality()
+                if small >= limits.small_steps:
+                    raise _small_progress(method, limits)
+                if len(history) >= limits.iterations:
+                    raise _limit_reached(method, "iterations", limits.iterations)
+                if method.objective.evaluations >= limits.evaluations:
+                    raise _limit_reached(method, "evaluations", limits.evaluations)
+                before = method.value
+                method.iterate(len(history))
+                value, step, size = method.value, method.step_norm, method.weight_norm
+                history.append((value, method.gradient_norm, step, size))
+                slow = limits.small_decrease and (
+                    before - value <= limits.small_decrease * max(abs(before), 1.0)
+                )
+                small = small + 1 if slow or step < limits.small_step * size else 0
+                if bar is not None:
+                    bar.set_postfix(loss=f"{value:.8g}", refresh=False)
+                    bar.update()
+                if callback is not None:
+                    state = Progress(unflatten(method.x), value, method.gradient_norm, len(history))
+                    _call_back(callback, state, method)
+    except Stop as stop:
+        return Result(
+            *(unflatten(method.x), method.value, stop.success, stop.status, str(stop)),
+            *(len(history), method.objective.evaluations, method.gradient_norm),
+            History(*np.array(history).reshape(-1, 4).T),
+        )
+
+
+@contextlib.contextmanager
+def _progress_bar(limits: Limits, wanted: bool) -> Iterator[Any]:
+    if not wanted:
+        yield None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=limits.iterations if limits.iterations < math.inf else None, leave=False) as bar:
+        yield bar
+
+
+def _call_back(callback: Callback, state: Progress, method: Method) -> None:
+    try:
+        answer = callback(state)
+    except StopIteration:
+        answer = True
+    if answer is True or answer is np.True_:
+        method.settle()
+        raise Stop("stopped", "Stopped by the callback.")
+
+
+def _limit_reached(method: Method, what: str, limit: float) -> Stop:
+    method.settle()
+    method.check_optimality()
+    return Stop(
+        "limit",
+        f"Stopped at the limit of {limit} {what}, with a gradient of {method.gradient_norm:.2g}. "
+        "Raise the limit to go on.",
+    )
+
+
+def _small_progress(method: Method, limits: Limits) -> Stop:
+    """Small steps are success only if the gradient agrees: a tiny rate makes them anywhere."""
+    method.settle()
+    method.check_optimality()
+    small = max(limits.small_step, limits.small_decrease)
+    now, first = method.gradient_norm, method.start_gradient_norm()
+    if now <= max(small**0.5 * first, small):
+        message = f"Converged: the steps are small, and the gradient went from {first:.2g} to {now:.2g}."
+        return Stop("small_steps", message, True)
+    return Stop(
+        "stalled",
+        f"Stalled: the steps are small, but the gradient only went from {first:.2g} to {now:.2g}. "
+        "Lower the threshold on the steps, raise the learning rate, or scale the features.",
+    )
