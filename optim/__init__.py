@@ -1,6 +1,8 @@
 """Fast, trustworthy optimizers for CPUs."""
 
 from .io.checkpoint import load_checkpoint, save_checkpoint
+from .io.libsvm import read_libsvm
+from .linear import losses
 from .runtime.sparse import RowSparse
 from .runtime.threads import get_num_threads, set_num_threads
 from .solve.dataset import Dataset
@@ -27,3 +29,39 @@ from .strategies.rules import (
     RAdam,
     RMSprop,
 )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FTRL",
+    "LBFGS",
+    "SGD",
+    "AMSGrad",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "BaseOptimizer",
+    "Dataset",
+    "Lion",
+    "Momentum",
+    "NAdam",
+    "Nesterov",
+    "OptimizerOptions",
+    "RAdam",
+    "RMSprop",
+    "Result",
+    "RowSparse",
+    "build_optimizer",
+    "get_num_threads",
+    "load_checkpoint",
+    "losses",
+    "minimize",
+    "new_optimizer",
+    "read_libsvm",
+    "register",
+    "save_checkpoint",
+    "schedules",
+    "set_num_threads",
+]

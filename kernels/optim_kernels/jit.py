@@ -69,7 +69,7 @@ def by_type(choose: Function) -> Any:
         raise TypeError(f"{choose.__name__} can only be called from compiled code")
 
     compiled_only.__name__ = compiled_only.__qualname__ = choose.__name__
-    options = {**_OPTIONS, **SUMS, "no_cfunc_wrapper": True}
+    options = {**_OPTIONS, **SUMS, "no_cfunc_wrapper": True, "forceinline": True}
     overload(compiled_only, jit_options=options, strict=False)(choose)
     return compiled_only
 

@@ -1,6 +1,7 @@
 """Rows of data, checked once so that kernels can trust them."""
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,20 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def is_lazy(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
 class Dataset:
     """Rows `X`, dense or SciPy sparse, with optional labels and sample weights.
 
     float32 and float64 arrays and CSR matrices are used where they lie, memory-mapped ones too.
     """
 
+    is_distributed = False
+
     def __new__(cls, X: Any = None, *rest: Any, **keywords: Any) -> "Dataset":
-        if cls is Dataset and hasattr(X, "__dask_graph__"):
+        if cls is Dataset and is_lazy(X):
             cls = importlib.import_module("optim.dask").DaskDataset  # a plug-in, loaded on demand
         return super().__new__(cls)
 
@@ -45,11 +52,47 @@ class Dataset:
         self.entries = int(self.X.indptr[-1]) if self.is_sparse else self.X.size
         self._check_values()
         self.y = None if y is None else self._checked_labels(np.asarray(y))
+        self._weigh(sample_weight)
+
+    def _weigh(self, sample_weight: Any) -> None:
         self.sample_weight = read_only(checked_weights(sample_weight, self.rows))
         self.total_weight = float(self.sample_weight.sum() if len(self.sample_weight) else self.rows)
 
     def __len__(self) -> int:
         return self.rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self.X, self.y, self.sample_weight if len(self.sample_weight) else None)
+
+    def row(self, i: int) -> np.ndarray:
+        """One row, dense."""
+        if not self.is_sparse:
+            return self.X[i]
+        values, indices, starts = self.matrix
+        row = np.zeros(self.width)
+        row[indices[starts[i] : starts[i + 1]]] = values[starts[i] : starts[i + 1]]
+        return row
+
+    def relabelled(self, y: np.ndarray, sample_weight: np.ndarray) -> "Dataset":
+        """The same rows, not checked again, with other labels and weights."""
+        twin = object.__new__(Dataset)
+        vars(twin).update(vars(self), y=y)
+        twin._weigh(sample_weight if len(sample_weight) else None)
+        return twin
+
+    # Code that goes through these three also runs on a data set in many parts.
+
+    def map(self, function: Callable[..., "Dataset"], *arguments: Any) -> "Dataset":
+        """The data set whose parts are `function(part, *arguments)`."""
+        return function(self, *arguments)
+
+    def gather(self, function: Callable, *arguments: Any) -> list[Any]:
+        """`function(part, *arguments)` for each part."""
+        return [function(self, *arguments)]
+
+    def open(self, sums: Callable, *arguments: Any) -> Any:
+        """An object whose methods add up those of `sums(part, *arguments)` over the parts."""
+        return sums(self, *arguments)
 
     def recheck(self) -> None:
         """The arrays are the user's, and their indices may have been changed since."""

@@ -65,6 +65,9 @@ class Descent(Method):
         """Drop whatever may have spoiled the direction. False if there is nothing to drop."""
         return False
 
+    def retry(self) -> None:
+        """Get ready to aim again from the same point."""
+
     def start(self) -> None:
         self.old_x[:] = self.x
         if not math.isfinite(self._evaluate()[2]):
@@ -84,6 +87,7 @@ class Descent(Method):
                 self._noise = _COARSE_NOISE
             elif failure == "unbounded" or not self.restart():
                 raise self.failed(failure)
+            self.retry()
         fall = self._accept()
         # Slopes can lead on for ever in rounding noise, so something must keep improving.
         self._fallen_lately += fall

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .objective import Objective
+from .options import OptimizerOptions
 from .result import History, Progress, Result, Stop
 
 Callback = Callable[[Progress], Any]
@@ -22,6 +23,11 @@ class Limits(NamedTuple):
     small_step: float = 0.0  # of norm(dw) / norm(w)
     small_steps: int = 1  # in a row
     small_decrease: float = 0.0  # relative to the objective
+
+    @classmethod
+    def of(cls, options: OptimizerOptions) -> "Limits":
+        steps = options.converging_delta_weight, options.converging_steps or 1
+        return cls(options.max_iterations or math.inf, math.inf, *steps)
 
 
 class Method(ABC):

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -118,14 +117,9 @@ class BaseOptimizer(ABC):
             return view(x.reshape(target.shape)).copy()
 
         x = np.array(target, np.float64, order="C").reshape(-1)
-        limits = Limits(
-            options.max_iterations or math.inf,
-            small_step=options.converging_delta_weight,
-            small_steps=options.converging_steps or 1,
-        )
         with self.as_method(objective, x, options) as method:
             try:
-                result = run(method, limits, unflatten, callback, progress)
+                result = run(method, Limits.of(options), unflatten, callback, progress)
             finally:
                 target[...] = method.x.reshape(target.shape)
         result.x = weights

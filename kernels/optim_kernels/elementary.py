@@ -1,0 +1,51 @@
+"""exp and log1p as straight-line code, which vectorises where calls to the C library do not."""
+
+import math
+from typing import Any
+
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .jit import helper
+from .memory import as_bits, from_bits
+
+_FUSED = {"forceinline": True, "fastmath": {"contract"}}
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
+_ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(16, -1, -1))
+_LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32  # its multiples are exact
+_LN2_LOW = 1.9082149292705877e-10
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+
+
+@intrinsic
+def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+    """Horner's rule, unrolled."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total, *rest = cgutils.unpack_tuple(builder, values[1])
+        for coefficient in rest:
+            product = builder.fmul(total, values[0], flags=["contract"])
+            total = builder.fadd(product, coefficient, flags=["contract"])
+        return total
+
+    return x(x, coefficients), generate
+
+
+@helper(**_FUSED)
+def exp_of_negative(x: float) -> float:
+    """exp(x) for x <= 0, to two units in the last place, and 0 below exp(-300).
+
+    Stopping there keeps products of the result away from subnormals, which are slow.
+    """
+    shifted = x * (1 / math.log(2)) + _ROUNDER
+    power = shifted - _ROUNDER
+    rest = x - power * _LN2_HIGH - power * _LN2_LOW
+    series = _polynomial(rest, _EXP_SERIES)
+    return 0.0 if x < -300 else series * from_bits((as_bits(shifted) + 1023) << 52)
+
+
+@helper(**_FUSED)
+def log1p_of_fraction(x: float) -> float:
+    """log(1 + x) for x from 0 to 1, as 2 atanh(x / (2 + x))."""
+    s = x / (2 + x)
+    return s * _polynomial(s * s, _ATANH_SERIES)

@@ -1,0 +1,44 @@
+"""The losses of linear models, as scalar code.
+
+`loss(z, y, parameter, caution)` gives the value, slope and curvature at the score `z` for the label
+`y`. The least value is 0. A loss with flat parts adds curvature there in proportion to `caution`,
+which Newton's method lowers from 1 as its steps succeed.
+"""
+
+import math
+from typing import Any
+
+from .elementary import exp_of_negative, log1p_of_fraction
+from .jit import helper
+
+loss = helper(forceinline=True)
+
+
+@loss
+def logistic(z: float, y: float, parameter: float, caution: float) -> Any:
+    sign = 1.0 if y > 0 else -1.0
+    margin = sign * z
+    odds = exp_of_negative(-abs(margin))
+    likelier = 1 / (1 + odds)
+    wrong = odds * likelier if margin > 0 else likelier
+    value = log1p_of_fraction(odds) + (0.0 if margin > 0 else -margin)
+    return value, -sign * wrong, odds * likelier * likelier
+
+
+@loss
+def squared(z: float, y: float, parameter: float, caution: float) -> Any:
+    return 0.5 * (z - y) ** 2, z - y, 1.0
+
+
+@loss
+def huber(z: float, y: float, delta: float, caution: float) -> Any:
+    size = abs(z - y)
+    if size <= delta:
+        return 0.5 * size * size, z - y, 1.0
+    return delta * (size - 0.5 * delta), math.copysign(delta, z - y), caution * delta / size
+
+
+@loss
+def poisson(z: float, y: float, parameter: float, caution: float) -> Any:
+    mean = math.exp(z)
+    return mean - y + (y * (math.log(y) - z) if y > 0 else 0.0), mean - y, mean

@@ -1,0 +1,121 @@
+"""Mini-batches of a linear model, a row at a time.
+
+`model` is (matrix, weights, scores, stage, job, features, outputs, stride). The weights are flat,
+feature by feature, and end in the intercepts if there are any.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+from numba.types import int64
+
+from .epochs import compiled_epoch
+from .jit import SUMS, by_type, helper, kernel
+from .memory import call, from_bits, prefetch
+from .penalties import soft_threshold
+from .rows import entry, is_dense, span
+
+
+@by_type
+def _prefetch_row(X: Any, i: Any) -> Any:
+    """Rows come in random order, so the hardware cannot guess the next."""
+
+    def dense(X: Any, i: int) -> None:
+        for line in range(0, min(X.shape[1] * X.itemsize, 512), 64):
+            prefetch(X.ctypes.data + i * X.strides[0] + line)
+
+    def sparse(X: Any, i: int) -> None:
+        values, indices, starts = X
+        for k in range(starts[i], starts[i + 1], 8):
+            prefetch(values.ctypes.data + k * values.itemsize)
+            prefetch(indices.ctypes.data + k * indices.itemsize)
+
+    return dense if is_dense(X) else sparse
+
+
+class Kernels(NamedTuple):
+    add_rows: Any
+    epoch: Any
+    lazy_sgd: Any
+
+
+@functools.cache
+def stochastic_kernels(single: bool) -> Kernels:
+    @helper(variant=single, forceinline=True, **SUMS)
+    def slopes_of_row(model: Any, i: int, scale: float, z: Any) -> float:
+        """Fill `z` with the row's slopes at weights `scale` times those stored; return its loss."""
+        X, w, _, stage, job, features, outputs, _ = model
+        outputs = 1 if single else outputs
+        for c in range(outputs):
+            total, column = 0.0, w[c:]
+            for k in range(*span(X, i)):
+                j, value = entry(X, i, k)
+                total += value * (column[j] if single else column[int64(j) * outputs])
+            z[c] = scale * total + (column[features * outputs] if len(w) > features * outputs else 0)
+        return from_bits(call(stage, (job, i, 1, z.ctypes.data)))
+
+    @helper(variant=single, forceinline=True, **SUMS)
+    def add_row(model: Any, i: int, z: Any, factor: float, intercept_factor: float, g: Any) -> None:
+        X, w, _, _, _, features, outputs, _ = model
+        outputs = 1 if single else outputs
+        for c in range(outputs):
+            slope, column = factor * z[c], g[c:]
+            for k in range(*span(X, i)):
+                j, value = entry(X, i, k)
+                if single:
+                    column[j] += slope * value
+                else:
+                    column[int64(j) * outputs] += slope * value
+            if len(w) > features * outputs:
+                column[features * outputs] += intercept_factor * z[c]
+
+    @kernel(variant=single)
+    def add_rows(model: Any, order: Any, low: int, high: int, factor: float, g: Any) -> Any:
+        losses, z = 0.0, model[2]
+        for position in range(low, high):
+            _prefetch_row(model[0], order[min(position + 2, len(order) - 1)])
+            losses += slopes_of_row(model, order[position], 1.0, z)
+            add_row(model, order[position], z, factor, factor, g)
+        return losses, 0
+
+    @helper(variant=single, forceinline=True)
+    def catch_up(w: Any, j: int, outputs: int, owed: float, paid: Any) -> None:
+        for c in range(1 if single else outputs):
+            at = j if single else j * outputs + c
+            w[at] = soft_threshold(w[at], owed - paid[j])
+        paid[j] = owed
+
+    @kernel(variant=single)
+    def lazy_sgd(model: Any, order: Any, size: int, rate: float, shrinks: Any, paid: Any) -> float:
+        """Plain SGD at the cost of the non-zeros, with the same result as a dense step.
+
+        L2 shrinks a factor that all weights share. L1 adds to a threshold that is `owed`, and a
+        feature pays what it owes when a row next touches it. `scores` has room for a batch.
+        """
+        X, w, scores, _, _, features, outputs, stride = model
+        kept, threshold = shrinks
+        scale, owed, losses = 1.0, 0.0, 0.0
+        for low in range(0, len(order), size):
+            rows = min(size, len(order) - low)
+            for r in range(rows):
+                i = order[low + r]
+                _prefetch_row(X, order[min(low + r + 2, len(order) - 1)])
+                if threshold > 0:
+                    for k in range(*span(X, i)):
+                        catch_up(w, int64(entry(X, i, k)[0]), outputs, owed, paid)
+                losses += slopes_of_row(model, i, scale, scores[r * stride :])
+            scale *= kept
+            owed += threshold / scale
+            for r in range(rows):
+                step = -rate / rows
+                add_row(model, order[low + r], scores[r * stride :], step / scale, step, w)
+            if scale < 1e-6 or low + size >= len(order):
+                for j in range(features if threshold > 0 else 0):
+                    catch_up(w, j, outputs, owed, paid)
+                    paid[j] = 0.0
+                for j in range(features * outputs):
+                    w[j] *= scale
+                scale, owed = 1.0, 0.0
+        return losses
+
+    return Kernels(add_rows, compiled_epoch(add_rows, True), lazy_sgd)

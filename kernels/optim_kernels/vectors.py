@@ -1,0 +1,73 @@
+"""Vector arithmetic for the solvers. BLAS would wake its threads, which then spin against ours."""
+
+from typing import Any
+
+from .jit import SUMS, kernel
+
+
+@kernel(**SUMS)
+def dot(a: Any, b: Any) -> float:
+    total = 0.0
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+@kernel(**SUMS)
+def finish_product(product: Any, scale: float, diagonal: Any, v: Any) -> float:
+    """`product = scale * product + diagonal * v`. Returns its dot product with `v`."""
+    total = 0.0
+    for j in range(len(v)):
+        product[j] = scale * product[j] + diagonal[j] * v[j]
+        total += product[j] * v[j]
+    return total
+
+
+@kernel(**SUMS)
+def advance(solution: Any, residual: Any, length: float, v: Any, product: Any) -> float:
+    """A step of conjugate gradients. Returns the new residual's squared norm."""
+    total = 0.0
+    for j in range(len(v)):
+        solution[j] += length * v[j]
+        residual[j] -= length * product[j]
+        total += residual[j] * residual[j]
+    return total
+
+
+@kernel(**SUMS)
+def blend(v: Any, kept: float, other: Any) -> None:
+    for j in range(len(v)):
+        v[j] = other[j] + kept * v[j]
+
+
+@kernel(**SUMS)
+def centre_rows(matrix: Any) -> None:
+    for j in range(len(matrix)):
+        row, mean = matrix[j], 0.0
+        for k in range(len(row)):
+            mean += row[k]
+        for k in range(len(row)):
+            row[k] -= mean / len(row)
+
+
+@kernel(**SUMS)
+def divide_centred(r: Any, inverse: Any, means: Any, out: Any) -> None:
+    """Divide by a diagonal, in the basis in which each column has its mean taken off.
+
+    The arrays are (features, outputs), with the intercepts last.
+    """
+    features, outputs = len(r) - 1, r.shape[1]
+    if outputs == 1:
+        last, shift = r[features, 0], 0.0
+        for j in range(features):
+            out[j, 0] = (r[j, 0] - means[j, 0] * last) * inverse[j, 0]
+            shift += means[j, 0] * out[j, 0]
+        out[features, 0] = last * inverse[features, 0] - shift
+        return
+    lasts, intercepts = r[features], out[features]
+    for k in range(outputs):
+        intercepts[k] = lasts[k] * inverse[features, k]
+    for j in range(features):
+        for k in range(outputs):
+            out[j, k] = (r[j, k] - means[j, k] * lasts[k]) * inverse[j, k]
+            intercepts[k] -= means[j, k] * out[j, k]

@@ -1,0 +1,219 @@
+"""Data sets whose parts Dask holds. Workers run the ordinary kernels; only sums travel."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.sizeof import sizeof
+
+from .io.archive import FilePath
+from .io.libsvm import Rows, common_columns, read_rows
+from .solve.dataset import Dataset
+
+__all__ = ["DaskDataset", "connect", "read_libsvm"]
+
+FAN_IN = 8  # of the tree that adds up the parts' sums
+
+
+def connect(address: str) -> Any:
+    """A client of the scheduler at `address`, as a context manager."""
+    from distributed import Client
+
+    return Client(address, timeout=10)
+
+
+@sizeof.register(Dataset)
+def _bytes_held(part: Dataset) -> int:
+    """Workers decide by this what to spill to disk."""
+    arrays = (*part.matrix,) if part.is_sparse else (part.X,)
+    return sum(array.nbytes for array in (*arrays, part.y, part.sample_weight) if array is not None)
+
+
+def _task(function: Callable, *arguments: Any) -> Any:
+    return dask.delayed(function, pure=False)(*arguments)
+
+
+def _shared(value: Any) -> Any:
+    """One node that all tasks refer to, and that Dask does not look inside."""
+    return dask.delayed(_Box(value), traverse=False, pure=False)
+
+
+class _Box:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _on_part(name: str, call: _Box, *inputs: Any) -> Any:
+    function, arguments = call.value
+    try:
+        return function(*inputs, *arguments)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{name}: {error}") from error
+
+
+def _each(names: Sequence[str], inputs: Sequence[Any], function: Callable, *arguments: Any) -> list[Any]:
+    """A task for each part. Its errors name the part."""
+    call = _shared((function, arguments))
+    return [_task(_on_part, name, call, *own) for name, own in zip(names, inputs, strict=True)]
+
+
+def _kept(tasks: list[Any]) -> list[Any]:
+    """On a cluster, hold the results on the workers, which recompute any that they lose."""
+    on_cluster = hasattr(getattr(dask.base.get_scheduler(), "__self__", None), "scheduler_info")
+    return list(dask.persist(*tasks)) if on_cluster else tasks
+
+
+def _as_array(collection: Any) -> Any:
+    """Blocks of whole rows."""
+    array = collection.to_dask_array() if hasattr(collection, "to_dask_array") else collection
+    array = da.asarray(array if hasattr(array, "shape") else np.asarray(array))
+    return array.rechunk({1: -1}) if array.ndim == 2 and array.numblocks[1] > 1 else array
+
+
+def _blocks(X: Any, *columns: Any) -> list[tuple[Any, ...]]:
+    """The blocks of X, each with the same rows of the other arrays."""
+    X = _as_array(X)
+    if X.ndim != 2:
+        raise ValueError(f"X must have two dimensions, rows and features, not shape {X.shape}")
+    aligned = []
+    for column in columns:
+        if column is None or np.isscalar(column):
+            aligned.append([column] * X.numblocks[0])
+            continue
+        column = _as_array(column)
+        # Partitions of one DataFrame pair up without being counted.
+        if not (np.isnan(X.shape[0]) and np.isnan(column.shape[0]) and X.numblocks[0] == column.numblocks[0]):
+            X, column = (a.copy().compute_chunk_sizes() if np.isnan(a.shape[0]) else a for a in (X, column))
+            if len(column) != len(X):
+                raise ValueError(f"X has {len(X)} rows, but y or sample_weight has {len(column)}")
+            column = column.rechunk({0: X.chunks[0]})
+        aligned.append(list(column.to_delayed().ravel()))
+    return list(zip(X.to_delayed().ravel(), *aligned, strict=True))
+
+
+def _new_part(X: Any, y: Any = None, sample_weight: Any = None) -> Dataset | None:
+    if not X.shape[0] and (y is None or not len(y)):
+        return None
+    is_boxed = getattr(X, "dtype", None) == np.dtype(object)  # a frame of mixed dtypes
+    return Dataset(X.astype(np.float64) if is_boxed else X, y, sample_weight)
+
+
+def _describe(part: Dataset | None) -> Any:
+    return part and (part.rows, part.entries, part.total_weight, part.width, part.is_sparse)
+
+
+class DaskDataset(Dataset):
+    """What `optim.Dataset` gives for a Dask array or DataFrame."""
+
+    is_distributed = True
+
+    def __init__(self, X: Any, y: Any = None, sample_weight: Any = None) -> None:
+        blocks = _blocks(X, y, sample_weight)
+        names = [f"partition {i}" for i in range(len(blocks))]
+        self._hold(names, _each(names, blocks, _new_part))
+
+    @classmethod
+    def from_parts(cls, names: Sequence[str], parts: list[Any]) -> "DaskDataset":
+        """From tasks that each give a Dataset, or None for no rows."""
+        dataset = object.__new__(cls)
+        dataset._hold(names, parts)
+        return dataset
+
+    def _hold(self, names: Sequence[str], parts: list[Any]) -> None:
+        parts = _kept(parts)
+        facts = dask.compute(*(_task(_describe, part) for part in parts))
+        filled = [found for found in zip(names, parts, facts, strict=True) if found[2]]
+        if not filled:
+            raise ValueError("X has no rows")
+        self._names, self._parts, facts = zip(*filled, strict=True)
+        rows, entries, weights, widths, sparse = zip(*facts, strict=True)
+        for name, width in zip(self._names, widths, strict=True):
+            if width != widths[0]:
+                raise ValueError(f"{name} has {width} features, but {self._names[0]} has {widths[0]}")
+        self.rows, self.entries, self.total_weight = sum(rows), sum(entries), sum(weights)
+        self.width, self.is_sparse = widths[0], all(sparse)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DaskDataset.from_parts, (self._names, list(self._parts))
+
+    def recheck(self) -> None:
+        """Nobody but the workers holds the parts."""
+
+    def tasks(self, function: Callable, *arguments: Any) -> list[Any]:
+        return _each(self._names, [(part,) for part in self._parts], function, *arguments)
+
+    def map(self, function: Callable[..., Dataset], *arguments: Any) -> "DaskDataset":
+        return self.from_parts(self._names, self.tasks(function, *arguments))
+
+    def gather(self, function: Callable, *arguments: Any) -> list[Any]:
+        return list(dask.compute(*self.tasks(function, *arguments)))
+
+    def open(self, sums: Callable, *arguments: Any) -> Any:
+        return _Sums(self, sums, arguments)
+
+
+def _add(*terms: Any) -> Any:
+    if isinstance(terms[0], tuple):
+        return tuple(_add(*column) for column in zip(*terms, strict=True))
+    return sum(terms[1:], terms[0])
+
+
+def _part_sums(part: Dataset, sums: Callable, arguments: Any, point: Any, then: Any) -> Any:
+    """Tasks keep nothing between rounds, so a lost worker loses nothing. Each finds the curvature anew."""
+    rows = sums(part, *arguments)
+    found = rows.loss_and_gradient(*point)
+    return found if then is None else then(rows)
+
+
+class _Sums:
+    """Stands in for the sums of one process. Each call is one round."""
+
+    def __init__(self, dataset: DaskDataset, sums: Callable, arguments: Any) -> None:
+        self._dataset, self._sums, self._arguments = dataset, sums, arguments
+
+    def _round(self, then: Any) -> Any:
+        terms = self._dataset.tasks(_part_sums, self._sums, self._arguments, self._point, then)
+        while len(terms) > 1:
+            terms = [_task(_add, *terms[i : i + FAN_IN]) for i in range(0, len(terms), FAN_IN)]
+        return terms[0].compute(optimize_graph=False)
+
+    def loss_and_gradient(self, x: np.ndarray, caution: float) -> Any:
+        self._point = x.copy(), caution
+        loss, gradient = self._round(None)
+        return loss, np.array(gradient)
+
+    def __getattr__(self, method: str) -> Callable:
+        return lambda *arguments: np.array(self._round(operator.methodcaller(method, *arguments)))
+
+
+def _apply_to_block(X: Any, function: Callable, model: Any, like: np.ndarray) -> np.ndarray:
+    part = _new_part(X)
+    return like[:0] if part is None else function(model, part)
+
+
+def apply_lazily(function: Callable, model: Any, X: Any) -> Any:
+    """`function(model, rows)` for each block of X, as a Dask array."""
+    X = _as_array(X)
+    like = function(model, Dataset(np.zeros((1, X.shape[1]))))
+    names = [f"partition {i}" for i in range(X.numblocks[0])]
+    tasks = _each(names, _blocks(X), _apply_to_block, function, model, like)
+    shapes = [(rows, *like.shape[1:]) for rows in X.chunks[0]]
+    blocks = [da.from_delayed(*pair, meta=like[:0]) for pair in zip(tasks, shapes, strict=True)]
+    return da.concatenate(blocks)
+
+
+def _file_part(rows: Rows, base: int, width: int) -> Dataset | None:
+    # The rows may be asked for again, and `matrix` renumbers its indices in place.
+    return _new_part(rows._replace(indices=rows.indices.copy()).matrix(base, width), rows.labels)
+
+
+def read_libsvm(paths: Sequence[FilePath]) -> tuple[DaskDataset, int]:
+    """Have the workers read these files, one part each. Also returns the index base."""
+    files = _kept([_task(read_rows, path) for path in paths])
+    base, width = common_columns(dask.compute(*(_task(Rows.index_range, rows) for rows in files)))
+    names = list(map(str, paths))
+    parts = _each(names, [(rows,) for rows in files], _file_part, base, width)
+    return DaskDataset.from_parts(names, parts), base

@@ -1,0 +1,1 @@
+"""Linear models: their losses, the methods that fit them, and what a fit gives."""

@@ -1,0 +1,70 @@
+"""Rough costs, in nanoseconds, by which a fit chooses its method from the data's shape.
+
+Only their ratios matter. They are fixed numbers and not timings, so that a fit repeats exactly.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+_CALL = 30_000  # the Python around a pass
+_ROUND = 30_000_000  # a round trip to the workers of a cluster
+_BLAS, _SCATTER = 0.015, 0.35  # a multiplication
+MAX_SIDE = 4096  # of a Hessian that is held in memory
+
+
+class Shape(NamedTuple):
+    rows: int
+    side: int  # features, and the intercept
+    outputs: int
+    entries: int
+    is_sparse: bool
+    is_distributed: bool
+
+    @classmethod
+    def of(cls, data: Any, outputs: int) -> "Shape":
+        return cls(data.rows, data.width + 1, outputs, data.entries, data.is_sparse, data.is_distributed)
+
+
+def _overhead(shape: Shape, numbers: float) -> float:
+    return _ROUND + 20 * numbers if shape.is_distributed else _CALL + 3 * numbers
+
+
+def product(shape: Shape) -> float:
+    """A product with the Hessian."""
+    lanes = 1 if shape.outputs == 1 else 1.2 * math.ceil(shape.outputs / 8)
+    sweep = (0.5 if shape.is_sparse else 0.15) * shape.entries * lanes + 2 * shape.rows * shape.outputs
+    return sweep + _overhead(shape, shape.side * shape.outputs)
+
+
+def _by_blas(shape: Shape, copies: int) -> float:
+    side = shape.side * copies
+    return shape.rows * (side * (0.5 + _BLAS * side / 2) + 5)
+
+
+def _by_scatter(shape: Shape) -> float:
+    return _SCATTER * shape.entries * (shape.entries / shape.rows / 2 + 4) + 2 * shape.side**2
+
+
+def prefers_blas(shape: Shape) -> bool:
+    return not shape.is_sparse or _by_blas(shape, 1) < _by_scatter(shape)
+
+
+def _factors(shape: Shape, side: int, count: int) -> float:
+    # Small matrices are always allowed; large ones only beside data that is larger still.
+    numbers = count * side**2
+    if side > MAX_SIDE or numbers > max(1 << 20, shape.entries / 4):
+        return math.inf
+    return count * (_CALL + _BLAS * side**3 / 3) + _overhead(shape, numbers)
+
+
+def class_blocks(shape: Shape) -> float:
+    """Forming and factoring one block of the Hessian for each output."""
+    gram = _by_blas(shape, 1) if prefers_blas(shape) else _by_scatter(shape)
+    return shape.outputs * gram + _factors(shape, shape.side, shape.outputs)
+
+
+def hessian(shape: Shape) -> float:
+    """Forming and factoring the whole Hessian."""
+    if shape.outputs == 1:
+        return class_blocks(shape)
+    return _by_blas(shape, shape.outputs) + _factors(shape, shape.side * shape.outputs, 1)

@@ -1,0 +1,73 @@
+"""How well a model predicts: on a test set, or by cross-validation."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from optim.solve.dataset import Dataset
+
+from .labels import labels_of
+from .model import LinearModel
+
+Tally = Counter[Any]
+
+
+def _tally_part(part: Dataset, model: LinearModel) -> Tally:
+    counted = part.sample_weight > 0 if len(part.sample_weight) else slice(None)
+    truth, guess = labels_of(part)[counted], model.predict(part)[counted]
+    if (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
+        raise ValueError("the labels are words in one of the training and test data, and numbers in the other")
+    if model.classes is not None:
+        return Counter(zip(truth.tolist(), guess.tolist(), strict=True))
+    error = guess - truth
+    sums = {"rows": len(error), "absolute": abs(error).sum(), "squared": error @ error}
+    return Counter(sums)
+
+
+def tally(dataset: Dataset, model: LinearModel) -> Tally:
+    """The counts of (true, predicted) pairs, or the sums of the errors. Tallies add up."""
+    return sum(dataset.gather(_tally_part, model), Counter())
+
+
+def metrics(counts: Tally, classes: np.ndarray | None) -> dict[str, float]:
+    """With two classes the figures are the second class's; with more, the mean over the classes."""
+    if classes is None:
+        rows = counts["rows"]
+        return {"RMSE": (counts["squared"] / rows) ** 0.5, "MAE": counts["absolute"] / rows}
+    true: Tally = Counter()
+    predicted: Tally = Counter()
+    for (truth, guess), count in counts.items():
+        true[truth] += count
+        predicted[guess] += count
+    scored = classes[1:].tolist() if len(classes) == 2 else list(true | predicted)
+
+    def mean(of: Callable[[Any], float]) -> float:
+        return float(np.mean([counts[c, c] / of(c) if of(c) else 0.0 for c in scored]))
+
+    return {
+        "accuracy": sum(counts[c, c] for c in true) / true.total(),
+        "precision": mean(predicted.__getitem__),
+        "recall": mean(true.__getitem__),
+        "F1": mean(lambda c: (true[c] + predicted[c]) / 2),
+    }
+
+
+def _fold(part: Dataset, fold: int, folds: int, seed: int, held_out: bool) -> Dataset:
+    """Weigh only one fold's rows, or only the others. Each label is spread evenly over the folds."""
+    y = labels_of(part)
+    order = np.lexsort((np.random.default_rng(seed).random(part.rows), y))
+    member = np.zeros(part.rows, bool)
+    member[order[fold::folds]] = True
+    return part.relabelled(y, (member == held_out).astype(np.float64))
+
+
+def cross_validate(dataset: Dataset, fit: Callable[[Dataset], LinearModel], folds: int, seed: int) -> Tally:
+    if not 2 <= folds <= dataset.rows:
+        raise ValueError(f"the number of folds must be from 2 to the {dataset.rows} rows, not {folds}")
+    counts: Tally = Counter()
+    for fold in range(folds):
+        model = fit(dataset.map(_fold, fold, folds, seed, False))
+        counts += tally(dataset.map(_fold, fold, folds, seed, True), model)
+    return counts

@@ -1,0 +1,67 @@
+"""Classes and their weights, on a data set in any number of parts."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from optim.runtime.checks import number
+from optim.solve.dataset import Dataset
+
+
+def row_weights(part: Dataset) -> np.ndarray | None:
+    return part.sample_weight if len(part.sample_weight) else None
+
+
+def labels_of(part: Dataset) -> np.ndarray:
+    if part.y is None or part.y.ndim != 1:
+        raise ValueError("y must have one label for each row")
+    return part.y
+
+
+def _class_totals(part: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    y = labels_of(part)
+    if not len(part.sample_weight):
+        return np.unique(y, return_counts=True)
+    classes, codes = np.unique(y, return_inverse=True)
+    return classes, np.bincount(codes, part.sample_weight)
+
+
+def find_classes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and the weight of the rows in each."""
+    parts = dataset.gather(_class_totals)
+    if len(parts) == 1:
+        return parts[0]
+    totals: Counter[Any] = Counter()
+    for classes, weights in parts:
+        totals.update(dict(zip(classes.tolist(), weights.tolist(), strict=True)))
+    if len({isinstance(label, str) for label in totals}) > 1:
+        raise ValueError("the labels are words in some parts of the data and numbers in others")
+    classes = np.unique(np.concatenate([classes for classes, _ in parts]))
+    return classes, np.array([totals[label] for label in classes.tolist()])
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray | None:
+    """What each class's rows are multiplied by: nothing, "balanced", or as a dict says."""
+    if class_weight is None:
+        return None
+    if isinstance(class_weight, Mapping):
+        names = classes.tolist()
+        unknown = [label for label in class_weight if label not in names]
+        if unknown and not all(label in class_weight for label in names):
+            raise ValueError(f"class_weight names {unknown[0]!r}, which is not among {names}")
+        return np.array([number("a class weight", class_weight.get(label, 1.0)) for label in names])
+    if class_weight != "balanced":
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")
+    return totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
+
+
+def encoded(part: Dataset, classes: np.ndarray, factors: np.ndarray | None) -> Dataset:
+    """The rows with their classes numbered from 0, and the class weights in their own."""
+    y = labels_of(part)
+    codes = (y == classes[1]).view(np.uint8) if len(classes) == 2 else classes.searchsorted(y)
+    weights = part.sample_weight
+    if factors is not None:
+        weights = factors[codes] * (weights if len(weights) else 1.0)
+    return part.relabelled(codes, weights)

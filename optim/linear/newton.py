@@ -1,0 +1,153 @@
+"""Newton's method, which pays for as much of the Hessian as the problem turns out to need."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from optim.solve.descent import Descent
+from optim.solve.result import Stop
+from optim_kernels import vectors
+
+from . import costs, preconditioners
+from .objective import LinearObjective
+
+
+class SecondOrder(Descent):
+    """Stops after a step whose model put the objective within `gap`, relatively, of its minimum.
+
+    Unlike a test on the gradient, that does not depend on the scale of the columns.
+    """
+
+    objective: LinearObjective
+
+    def __init__(self, objective: LinearObjective, x: np.ndarray, gap: float) -> None:
+        super().__init__(objective, x, 0.0)
+        self._gap, self._estimate, self._floor = max(gap, 1e-15), math.inf, 0.0
+
+    @abstractmethod
+    def solve_model(self, enough: float) -> float:
+        """Fill `direction`. Returns the model's decrease, or infinity if it could be much more.
+
+        `enough` is the decrease below which the fit will end.
+        """
+
+    def start(self) -> None:
+        super().start()
+        self._floor = 1e-12 * abs(self.value)  # the minimum may be 0
+        self._last_value = self.value
+
+    def aim(self, iteration: int) -> float:
+        scale = max(abs(self.value), self._floor, 1e-300)
+        self.last_fall, self._last_value = abs(self._last_value - self.value) / scale, self.value
+        self._estimate = self.solve_model(self._gap * scale) / scale
+        return 1.0
+
+    def iterate(self, iteration: int) -> None:
+        try:
+            super().iterate(iteration)
+        except Stop:
+            if not self._estimate <= self._gap:  # else the step was too small to measure
+                raise
+            self.step_norm = 0.0
+        objective = self.objective
+        if objective.loss.has_flat_parts:
+            if objective.caution > 1e-3:  # the model was too curved to judge the gap
+                self._estimate /= objective.caution
+            factor = 0.25 if self.length >= 1 else 4.0
+            objective.caution = min(max(objective.caution * factor, 1e-8), 1.0)
+
+    def retry(self) -> None:
+        self.objective.evaluate(self.x)  # the search has replaced the curvature
+
+    def check_optimality(self) -> None:
+        if self._estimate <= self._gap or self.gradient_norm == 0:
+            message = f"Converged: the objective is within about {self._gap:.1g} of its minimum."
+            raise Stop("optimal", message, True)
+
+
+class Newton(SecondOrder):
+    """Solves for each step by conjugate gradients, unless it has a fresh exact factor.
+
+    It starts with a diagonal preconditioner, and buys a factorisation whenever the products since
+    the last one have cost as much, so it spends at most about twice what hindsight would.
+    """
+
+    flatness = 0.9
+    radius = math.inf
+
+    def __init__(self, objective: LinearObjective, x: np.ndarray, gap: float) -> None:
+        super().__init__(objective, x, gap)
+        shape = objective.shape
+        self._product = costs.product(shape)
+        self._prices = {preconditioners.whole: costs.hessian(shape)}
+        if objective.needs_hessian:
+            self._prices[preconditioners.whole] = 0.0
+        if shape.outputs > 1:
+            self._prices[preconditioners.by_class] = costs.class_blocks(shape)
+        self._credit = dict.fromkeys(self._prices, 12 * self._product)
+        self._factor: preconditioners.Solve | None = None
+        # Shifting every class alike leaves the loss as it is, so a ridge wants no shift at all.
+        ridge_only = objective.penalty.smooth == "ridge" and objective.past is None
+        self._centred = slice(0 if ridge_only else objective.penalised, None)
+        self._centre(x)
+
+    def _centre(self, vector: np.ndarray) -> np.ndarray:
+        if self.objective.outputs > 1:
+            vectors.centre_rows(vector[self._centred].reshape(-1, self.objective.outputs))
+        return vector
+
+    def solve_model(self, enough: float) -> float:
+        extra = self.objective.diagonal_terms(self.x)
+        if self.length < 0.5:
+            self.radius = max(self.step_norm * SH, min(self.radius, self.step_norm / self.length) / 4 * (SH > 0)) if SH else math.inf
+        else:
+            self.radius *= GR
+        for build, price in self._prices.items():
+            if price <= self._credit[build]:
+                self._factor = build(self.objective, extra)
+                self._credit[build] = 3 * self._product
+                if build is preconditioners.whole:
+                    self._credit = dict.fromkeys(self._prices, 3 * self._product)
+                    self.direction[:] = self._centre(self._factor(-self.g))
+                    return -vectors.dot(self.direction, self.g) / 2
+                break
+        solve = self._factor or preconditioners.diagonal(self.objective, extra)
+        return self._conjugate_gradients(solve, extra, enough)
+
+    def _conjugate_gradients(self, solve: preconditioners.Solve, extra: np.ndarray, enough: float) -> float:
+        objective, step = self.objective, self.direction
+        step[:] = 0
+        residual = self._centre(-self.g)
+        v = self._centre(solve(residual))
+        size = first_size = vectors.dot(residual, v)
+        decrease, products = 0.0, 0
+        budget = min(max(min(self._prices.values()) / self._product, 10), 1000)
+        while size > 0:
+            product = objective.rows.hessian_times(v)
+            curvature = vectors.finish_product(product, 1 / objective.dataset.total_weight, extra, v)
+            products += 1
+            if not curvature > 0:
+                step += v if products == 1 else 0
+                decrease = math.inf if products == 1 else decrease
+                break
+            gain = size * size / curvature / 2
+            squared = vectors.advance(step, residual, size / curvature, v, product)
+            decrease += gain
+            z = self._centre(solve(residual))
+            old_size, size = size, vectors.dot(residual, z)
+            if decrease <= enough:
+                # This step may be the last. The ridge bounds what is left; failing that, dig deep.
+                if squared <= 2 * objective.penalty.l2 * enough or size <= 1e-6 * first_size:
+                    break
+            elif size <= FORCE * first_size and products * gain <= QUAD * decrease or size <= 1e-3*first_size:
+                break
+            if products >= budget or (self.radius < math.inf and vectors.dot(step, step) > self.radius**2):
+                decrease = math.inf
+                break
+            vectors.blend(v, size / old_size, z)
+        for build in self._credit:
+            self._credit[build] += products * self._product
+        TRACE.append((products, float('%.1e'%(decrease/enough))))
+        return decrease
+SH=1;GR=2;CAU=0;POW=1;FORCE=1;QUAD=0.5;TRACE=[]

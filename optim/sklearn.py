@@ -1,0 +1,253 @@
+"""Linear models as scikit-learn estimators. They also take Dask arrays and DataFrames."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from .linear.fit import AUTO, Fit, Settings, fit_classifier, fit_regressor
+from .linear.losses import Logistic, Loss, Softmax, regression_loss
+from .linear.model import LinearModel
+from .runtime.checks import count, flag, number
+from .solve.dataset import Dataset, is_lazy
+from .solve.options import OptimizerOptions
+
+__all__ = ["LinearRegressor", "LogisticRegression", "regularization_path"]
+
+# They all seek the same optimum, so each means: reach it by the best method.
+_SKLEARN_SOLVERS = ("liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_parameters = dataclass(eq=False, repr=False)
+
+
+@_parameters
+class _Linear(BaseEstimator):
+    _: KW_ONLY
+    l1_ratio: Any = 0.0
+    fit_intercept: Any = True
+    tol: Any = 1e-4
+    solver: Any = AUTO
+    max_iter: Any = None
+    warm_start: Any = False
+    verbose: Any = 0
+    random_state: Any = None
+    learning_rate: Any = 0.0
+    characteristic_time: Any = 0.0
+    batch_size: Any = 0
+    checkpoint: Any = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _settings(self, strength: float, l1_ratio: Any, streaming: bool) -> Settings:
+        share = number("l1_ratio", l1_ratio, most=1.0)
+        options = OptimizerOptions(
+            AUTO if self.solver in _SKLEARN_SOLVERS else self.solver,
+            learning_rate=self.learning_rate,
+            characteristic_time=self.characteristic_time,
+            max_iterations=0 if self.max_iter is None else count("max_iter", self.max_iter, 1),
+            gd_batch_size=count("batch_size", self.batch_size),
+        )
+        if self.batch_size:
+            options.seed = check_random_state(self.random_state).randint(2**31)
+        if streaming and (options.optimizer_name not in (AUTO, "lbfgs") or self.checkpoint):
+            raise ValueError("partial_fit needs solver='auto' or 'lbfgs', and takes no checkpoint")
+        return Settings(
+            l1=strength * share,
+            l2=strength * (1 - share),
+            intercept=flag("fit_intercept", self.fit_intercept),
+            gap=number("tol", self.tol) / 100,
+            options=options,
+            checkpoint=self.checkpoint,
+            progress=bool(self.verbose),
+            streaming=streaming,
+        )
+
+    def _dataset(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Dataset:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        if not is_lazy(X):
+            y = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
+            y = self._labels(y)
+        return Dataset(self._features(X, reset), y, sample_weight)
+
+    def _labels(self, y: np.ndarray) -> np.ndarray:
+        return y.astype(np.float64) if y.dtype == object else y
+
+    def _features(self, X: Any, reset: bool) -> Any:
+        """Check the number and names of the columns. `Dataset` checks the values."""
+        if is_lazy(X):
+            sample = X._meta if hasattr(X, "columns") else np.empty((1, X.shape[-1]))
+            validate_data(self, sample, reset=reset, skip_check_array=True)
+            return X
+        plain = type(X) is np.ndarray or hasattr(X, "tocsr")
+        if plain and X.ndim == 2 and min(X.shape) and X.dtype.kind in "fiub":
+            if hasattr(self, "feature_names_in_") or not (reset or X.shape[1] == self.n_features_in_):
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            self.n_features_in_: int = X.shape[1]
+            return X
+        return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
+
+    def _train(self, X: Any, y: Any, sample_weight: Any, streaming: bool, **keywords: Any) -> Any:
+        fitted = hasattr(self, "coef_")
+        resumes = streaming and fitted
+        if resumes and self._past is None:
+            raise ValueError("the last fit cannot be continued; begin the stream with a new estimator")
+        before = dict(vars(self))
+        try:
+            dataset = self._dataset(X, y, sample_weight, reset=not resumes)
+            start = self._model() if resumes or (self.warm_start and fitted) else None
+            past = self._past if resumes else None
+            fit = self._fit(dataset, streaming, start=start, past=past, **keywords)
+        except BaseException:
+            self.__dict__ = before  # a failed fit leaves the estimator as it was
+            raise
+        self._keep(fit.model)
+        self._past: Any = fit.past
+        self.result_, self.objective_ = fit.result, fit.result.fun * fit.total_weight
+        self.n_iter_: Any = fit.result.nit if fit.model.classes is None else np.array([fit.result.nit])
+        if not fit.result.success:
+            warnings.warn(fit.result.message, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _fit(self, dataset: Dataset, streaming: bool, **keywords: Any) -> Fit:
+        raise NotImplementedError
+
+    def _model(self) -> LinearModel:
+        raise NotImplementedError
+
+    def _keep(self, model: LinearModel) -> None:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        return self._train(X, y, sample_weight, streaming=False)
+
+    def _apply(self, function: Callable[[LinearModel, Dataset], np.ndarray], X: Any) -> Any:
+        check_is_fitted(self, "coef_")
+        X, model = self._features(X, reset=False), self._model()
+        if not is_lazy(X):
+            return function(model, Dataset(X))
+        from .dask import apply_lazily
+
+        return apply_lazily(function, model, X)
+
+    def predict(self, X: Any) -> Any:
+        return self._apply(LinearModel.predict, X)
+
+
+@_parameters
+class LogisticRegression(ClassifierMixin, _Linear):
+    """Logistic regression with scikit-learn's parameters. See docs/linear-models.md.
+
+    It minimises `C * sum of log-losses + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|² / 2`, to within
+    a relative `tol / 100`. The intercept is never penalised. `dual`, `intercept_scaling` and
+    `n_jobs` are accepted and have no effect.
+    """
+
+    penalty: Any = "deprecated"
+    _: KW_ONLY
+    C: Any = 1.0
+    class_weight: Any = None
+    dual: Any = False
+    intercept_scaling: Any = 1
+    n_jobs: Any = None
+
+    def _labels(self, y: np.ndarray) -> np.ndarray:
+        if y.dtype.kind not in "iubU" and not (y.dtype.kind == "f" and (y == np.rint(y)).all()):
+            check_classification_targets(y)
+        return y
+
+    def _fit(self, dataset: Dataset, streaming: bool, **keywords: Any) -> Fit:
+        ratios = {"l1": 1.0, "l2": 0.0, None: 0.0, "elasticnet": self.l1_ratio}
+        ratios["deprecated"] = 0.0 if self.l1_ratio is None else self.l1_ratio
+        if self.penalty not in ratios:
+            raise ValueError(f"penalty must be 'l1', 'l2', 'elasticnet' or None, not {self.penalty!r}")
+        strength = 1 / number("C", self.C, above=0.0, most=math.inf) * (self.penalty is not None)
+        settings = self._settings(strength, ratios[self.penalty], streaming)
+        return fit_classifier(dataset, settings, self.class_weight, **keywords)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
+        """Fit these rows together with a quadratic summary of all the earlier ones."""
+        known = getattr(self, "classes_", None)
+        if classes is None and known is None:
+            raise ValueError("classes must be passed on the first call to partial_fit")
+        classes = known if classes is None else np.unique(classes)
+        if known is not None and not np.array_equal(classes, known):
+            raise ValueError(f"classes={classes} is not the same as on the last call: {known}")
+        if self.class_weight == "balanced":
+            raise ValueError("partial_fit cannot balance classes that it has not seen; pass a dict")
+        return self._train(X, y, sample_weight, streaming=True, classes=classes)
+
+    def _keep(self, model: LinearModel) -> None:
+        self.coef_, self.intercept_, self.classes_ = model.coef, model.intercept, model.classes
+
+    def _model(self) -> LinearModel:
+        loss = Logistic() if len(self.coef_) == 1 else Softmax()
+        return LinearModel(loss, self.coef_, self.intercept_, self.classes_)
+
+    def decision_function(self, X: Any) -> Any:
+        return self._apply(LinearModel.scores, X)
+
+    def predict_proba(self, X: Any) -> Any:
+        return self._apply(LinearModel.expected, X)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        return self._apply(LinearModel.log_probabilities, X)
+
+
+@_parameters
+class LinearRegressor(RegressorMixin, _Linear):
+    """Regression under the "squared", "huber" or "poisson" loss. See docs/linear-models.md.
+
+    It minimises `sum of losses + alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) * |w|² / 2)`.
+    """
+
+    loss: Any = "squared"
+    _: KW_ONLY
+    alpha: Any = 1.0
+    delta: Any = 1.0
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
+
+    def _fit(self, dataset: Dataset, streaming: bool, **keywords: Any) -> Fit:
+        settings = self._settings(number("alpha", self.alpha), self.l1_ratio, streaming)
+        return fit_regressor(dataset, regression_loss(self.loss, self.delta), settings, **keywords)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Fit these rows together with a quadratic summary of all the earlier ones."""
+        return self._train(X, y, sample_weight, streaming=True)
+
+    def _keep(self, model: LinearModel) -> None:
+        self.coef_, self.intercept_ = model.coef[0], float(model.intercept[0])
+        self._loss: Loss = model.loss
+
+    def _model(self) -> LinearModel:
+        return LinearModel(self._loss, self.coef_[None], np.array([self.intercept_]))
+
+
+def regularization_path(
+    estimator: Any, X: Any, y: Any, values: Iterable[float], sample_weight: Any = None
+) -> list[Any]:
+    """A fitted copy of `estimator` for each value of its `C` or `alpha`, in the order given.
+
+    The fits run from the strongest penalty to the weakest, each from the one before.
+    """
+    values, name = list(values), "C" if hasattr(estimator, "C") else "alpha"
+    current, fitted = clone(estimator).set_params(warm_start=True), {}
+    for value in sorted(set(values), reverse=name == "alpha"):
+        current.set_params(**{name: value}).fit(X, y, sample_weight)
+        fitted[value] = copy.copy(current).set_params(warm_start=estimator.warm_start)
+    return [fitted[value] for value in values]
