@@ -54,7 +54,9 @@ def _on_part(name: str, call: _Box, *inputs: Any) -> Any:
         raise ValueError(f"{name}: {error}") from error
 
 
-def _each(names: Sequence[str], inputs: Sequence[Any], function: Callable, *arguments: Any) -> list[Any]:
+def _each(
+    names: Sequence[str], inputs: Sequence[Any], function: Callable, *arguments: Any
+) -> list[Any]:
     """A task for each part. Its errors name the part."""
     call = _shared((function, arguments))
     return [_task(_on_part, name, call, *own) for name, own in zip(names, inputs, strict=True)]
@@ -85,8 +87,14 @@ def _blocks(X: Any, *columns: Any) -> list[tuple[Any, ...]]:
             continue
         column = _as_array(column)
         # Partitions of one DataFrame pair up without being counted.
-        if not (np.isnan(X.shape[0]) and np.isnan(column.shape[0]) and X.numblocks[0] == column.numblocks[0]):
-            X, column = (a.copy().compute_chunk_sizes() if np.isnan(a.shape[0]) else a for a in (X, column))
+        if not (
+            np.isnan(X.shape[0])
+            and np.isnan(column.shape[0])
+            and X.numblocks[0] == column.numblocks[0]
+        ):
+            X, column = (
+                a.copy().compute_chunk_sizes() if np.isnan(a.shape[0]) else a for a in (X, column)
+            )
             if len(column) != len(X):
                 raise ValueError(f"X has {len(X)} rows, but y or sample_weight has {len(column)}")
             column = column.rechunk({0: X.chunks[0]})
@@ -132,7 +140,9 @@ class DaskDataset(Dataset):
         rows, entries, weights, widths, sparse = zip(*facts, strict=True)
         for name, width in zip(self._names, widths, strict=True):
             if width != widths[0]:
-                raise ValueError(f"{name} has {width} features, but {self._names[0]} has {widths[0]}")
+                raise ValueError(
+                    f"{name} has {width} features, but {self._names[0]} has {widths[0]}"
+                )
         self.rows, self.entries, self.total_weight = sum(rows), sum(entries), sum(weights)
         self.width, self.is_sparse = widths[0], all(sparse)
 
@@ -162,7 +172,7 @@ def _add(*terms: Any) -> Any:
 
 
 def _part_sums(part: Dataset, sums: Callable, arguments: Any, point: Any, then: Any) -> Any:
-    """Tasks keep nothing between rounds, so a lost worker loses nothing. Each finds the curvature anew."""
+    """Each task finds the curvature anew and keeps nothing, so a lost worker loses nothing."""
     rows = sums(part, *arguments)
     found = rows.loss_and_gradient(*point)
     return found if then is None else then(rows)

@@ -48,7 +48,9 @@ def lbfgs(
     if constraints:
         raise ValueError("lbfgs takes bounds, but no other constraints")
     if unknown := {name: None for name in unknown if name not in _IGNORED}:
-        warnings.warn(f"Unknown solver options: {', '.join(unknown)}", OptimizeWarning, stacklevel=3)
+        warnings.warn(
+            f"Unknown solver options: {', '.join(unknown)}", OptimizeWarning, stacklevel=3
+        )
     variables = Variables(np.atleast_1d(x0))
     if bounds is not None and not isinstance(bounds, Bounds):
         bounds = Bounds(*from_pairs(bounds, len(variables.start)))
@@ -93,7 +95,7 @@ class _Function:
         self.central, self.probes = False, 0
         self.both: Callable = self._separately if callable(jac) else self._by_differences
         # For jac=True SciPy has split the user's function in two, with a cache between them.
-        if type(fun).__name__ == "MemoizeJac" and getattr(jac, "__self__", None) is fun:
+        if type(fun).__name__ == "MemoizeJac" and jac == fun.derivative:
             self.both = (lambda x: fun.fun(x, *args)) if args else fun.fun
 
     def _separately(self, x: np.ndarray) -> tuple[Any, Any]:
@@ -116,7 +118,7 @@ class _Function:
             return self._value(point)
 
         gradient = np.zeros(len(x))
-        for j in np.flatnonzero(ahead > behind):
+        for j in np.flatnonzero(ahead > behind).tolist():
             gradient[j] = (at(j, ahead[j]) - at(j, behind[j])) / (ahead[j] - behind[j])
         return value, gradient
 

@@ -8,12 +8,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from .linear.evaluation import score
 from .linear.fit import AUTO, Fit, Settings, fit_classifier, fit_regressor
 from .linear.losses import Logistic, Loss, Softmax, regression_loss
 from .linear.model import LinearModel
@@ -75,7 +76,9 @@ class _Linear(BaseEstimator):
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Dataset:
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
         if not is_lazy(X):
             y = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
             y = self._labels(y)
@@ -92,7 +95,9 @@ class _Linear(BaseEstimator):
             return X
         plain = type(X) is np.ndarray or hasattr(X, "tocsr")
         if plain and X.ndim == 2 and min(X.shape) and X.dtype.kind in "fiub":
-            if hasattr(self, "feature_names_in_") or not (reset or X.shape[1] == self.n_features_in_):
+            if hasattr(self, "feature_names_in_") or not (
+                reset or X.shape[1] == self.n_features_in_
+            ):
                 validate_data(self, X, reset=reset, skip_check_array=True)
             self.n_features_in_: int = X.shape[1]
             return X
@@ -102,7 +107,9 @@ class _Linear(BaseEstimator):
         fitted = hasattr(self, "coef_")
         resumes = streaming and fitted
         if resumes and self._past is None:
-            raise ValueError("the last fit cannot be continued; begin the stream with a new estimator")
+            raise ValueError(
+                "the last fit cannot be continued; begin the stream with a new estimator"
+            )
         before = dict(vars(self))
         try:
             dataset = self._dataset(X, y, sample_weight, reset=not resumes)
@@ -115,7 +122,9 @@ class _Linear(BaseEstimator):
         self._keep(fit.model)
         self._past: Any = fit.past
         self.result_, self.objective_ = fit.result, fit.result.fun * fit.total_weight
-        self.n_iter_: Any = fit.result.nit if fit.model.classes is None else np.array([fit.result.nit])
+        self.n_iter_: Any = (
+            fit.result.nit if fit.model.classes is None else np.array([fit.result.nit])
+        )
         if not fit.result.success:
             warnings.warn(fit.result.message, ConvergenceWarning, stacklevel=3)
         return self
@@ -144,6 +153,14 @@ class _Linear(BaseEstimator):
     def predict(self, X: Any) -> Any:
         return self._apply(LinearModel.predict, X)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier, or R². Dask's rows stay with the workers."""
+        if not is_lazy(X):
+            mixin = ClassifierMixin if is_classifier(self) else RegressorMixin
+            return mixin.score(self, X, y, sample_weight)
+        check_is_fitted(self, "coef_")
+        return score(self._dataset(X, y, sample_weight, reset=False), self._model())
+
 
 @_parameters
 class LogisticRegression(ClassifierMixin, _Linear):
@@ -162,6 +179,8 @@ class LogisticRegression(ClassifierMixin, _Linear):
     intercept_scaling: Any = 1
     n_jobs: Any = None
 
+    score = _Linear.score
+
     def _labels(self, y: np.ndarray) -> np.ndarray:
         if y.dtype.kind not in "iubU" and not (y.dtype.kind == "f" and (y == np.rint(y)).all()):
             check_classification_targets(y)
@@ -171,7 +190,9 @@ class LogisticRegression(ClassifierMixin, _Linear):
         ratios = {"l1": 1.0, "l2": 0.0, None: 0.0, "elasticnet": self.l1_ratio}
         ratios["deprecated"] = 0.0 if self.l1_ratio is None else self.l1_ratio
         if self.penalty not in ratios:
-            raise ValueError(f"penalty must be 'l1', 'l2', 'elasticnet' or None, not {self.penalty!r}")
+            raise ValueError(
+                f"penalty must be 'l1', 'l2', 'elasticnet' or None, not {self.penalty!r}"
+            )
         strength = 1 / number("C", self.C, above=0.0, most=math.inf) * (self.penalty is not None)
         settings = self._settings(strength, ratios[self.penalty], streaming)
         return fit_classifier(dataset, settings, self.class_weight, **keywords)
@@ -216,6 +237,8 @@ class LinearRegressor(RegressorMixin, _Linear):
     _: KW_ONLY
     alpha: Any = 1.0
     delta: Any = 1.0
+
+    score = _Linear.score
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

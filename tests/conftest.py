@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 import optim
+from optim.cli import main
 
 # A first example may compile, and runs must repeat.
 settings.register_profile("optim", deadline=None, derandomize=True, database=None, max_examples=60)
@@ -43,6 +44,31 @@ def data_file():
 @pytest.fixture(scope="session")
 def real_data(data_file):
     return functools.cache(lambda name: optim.read_libsvm(data_file(name)))
+
+
+@pytest.fixture
+def write_libsvm(tmp_path):
+    def write(name, X, y, base=1):
+        with open(tmp_path / name, "w") as file:
+            for row, label in zip(X.tolist(), y, strict=True):
+                print(label, *(f"{j + base}:{v!r}" for j, v in enumerate(row) if v), file=file)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `optim`, and gives its status and what it wrote to each stream."""
+
+    def run(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture

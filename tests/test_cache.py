@@ -26,7 +26,9 @@ def step(python, tmp_path):
     source = Path(optim_kernels.__file__).parent
     shutil.copytree(source, tmp_path / source.name, ignore=shutil.ignore_patterns("__pycache__"))
     cache = str(tmp_path / "cache")
-    return lambda setup="", **env: python(STEP.format(setup=setup), **{"NUMBA_CACHE_DIR": cache, **env})
+    return lambda setup="", **env: python(
+        STEP.format(setup=setup), **{"NUMBA_CACHE_DIR": cache, **env}
+    )
 
 
 def test_cold_starts_at_once_then_damage_then_a_changed_source(step, tmp_path):

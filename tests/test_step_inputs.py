@@ -192,7 +192,11 @@ def test_bad_entries_count_as_zero_and_raise(value, rng):
 
 
 def test_nests_of_dicts_and_lists():
-    params = {"layers": [{"w": np.ones(2), "b": 1.0}, (np.ones(2),)], "top": np.ones(1), "off": [1.0]}
+    params = {
+        "layers": [{"w": np.ones(2), "b": 1.0}, (np.ones(2),)],
+        "top": np.ones(1),
+        "off": [1.0],
+    }
     grads = {"layers": [{"b": 4.0, "w": np.ones(2)}, [np.full(2, 2.0)]], "top": [3], "off": None}
     opt = optim.SGD(0.5)
     for _ in range(2):

@@ -82,7 +82,9 @@ def test_numbers_and_state_in_both_directions(name, settings):
 
 @pytest.mark.parametrize("name", optim.torch.__all__)
 def test_signatures_begin_with_torchs(name):
-    ours, theirs = (inspect.signature(getattr(m, name)).parameters for m in (optim.torch, torch.optim))
+    ours, theirs = (
+        inspect.signature(getattr(m, name)).parameters for m in (optim.torch, torch.optim)
+    )
     assert list(ours.values())[: len(theirs)] == list(theirs.values())
     assert "clip_norm" in ours
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numba.types import float64, int64, uint64
+from numba.types import float64, uint64
 
 from .jit import SUMS, helper, kernel
 from .penalties import soft_threshold
@@ -41,8 +41,10 @@ def count_columns(X: Any, rows: int, counts: Any) -> None:
 
 
 @kernel
-def copy_columns(X: Any, rows: int, cursors: Any, advance: Any, out_rows: Any, out_values: Any) -> None:
-    """Transpose the columns that `advance`. The others all write to one spare place, branch-free."""
+def copy_columns(
+    X: Any, rows: int, cursors: Any, advance: Any, out_rows: Any, out_values: Any
+) -> None:
+    """Transpose the columns that `advance`. The others write to one spare place, branch-free."""
     for i in range(rows):
         for k in range(*span(X, i)):
             j, value = entry(X, i, k)
@@ -101,7 +103,9 @@ def descend_columns(columns: Any, chosen: Any, order: Any, model: Any, x: Any, r
     h, u, mean, share = rows
     for c in order:
         j, k = chosen[c] // len(h), chosen[c] % len(h)
-        slope = slopes[c] + ridge[c] * (x[c] - start[c]) + _model_slope(columns, j, h[k], u[k], mean)
+        slope = (
+            slopes[c] + ridge[c] * (x[c] - start[c]) + _model_slope(columns, j, h[k], u[k], mean)
+        )
         new = _best_value(x[c], slope, curvatures[c] + ridge[c], l1[c])
         if new != x[c]:
             _shift(columns, j, new - x[c], h[k], u[k], mean, share)

@@ -71,22 +71,22 @@ def digit_at(text: Any, at: Any) -> Any:
 
 @helper(forceinline=True)
 def read_number(text: Any, at: Any, powers: Any) -> Any:
-    """The number that starts at `at`, where it ends, and how it was read. A line end must follow."""
+    """The number at `at`, where it ends, and how it was read. A line end must follow."""
     negative = text[at] == _MINUS
     if negative or text[at] == _PLUS:
         at += _ONE
     digits, power, cut_short, start = uint64(0), 0, False, at
-    while (digit := digit_at(text, at)) <= _NINE:
+    while digit_at(text, at) <= _NINE:
         if digits < _ROOMY:
-            digits = digits * _TEN + digit
+            digits = digits * _TEN + digit_at(text, at)
         else:
             power, cut_short = power + 1, True
         at += _ONE
     if text[at] == _POINT:
         at, start = at + _ONE, start + _ONE
-        while (digit := digit_at(text, at)) <= _NINE:
+        while digit_at(text, at) <= _NINE:
             if digits < _ROOMY:
-                digits, power = digits * _TEN + digit, power - 1
+                digits, power = digits * _TEN + digit_at(text, at), power - 1
             else:
                 cut_short = True
             at += _ONE
@@ -98,8 +98,8 @@ def read_number(text: Any, at: Any, powers: Any) -> Any:
         if sign < 0 or text[at] == _PLUS:
             at += _ONE
         exponent, start = 0, at
-        while (digit := digit_at(text, at)) <= _NINE:
-            exponent, at = min(exponent * 10 + int64(digit), 1 << 40), at + _ONE
+        while digit_at(text, at) <= _NINE:
+            exponent, at = min(exponent * 10 + int64(digit_at(text, at)), 1 << 40), at + _ONE
         if at == start:
             return 0.0, at, INVALID
         power += sign * exponent

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from .jit import helper
 from .memory import as_bits, from_bits
 
-_FUSED = {"forceinline": True, "fastmath": {"contract"}}
+_FUSED: dict[str, Any] = {"forceinline": True, "fastmath": {"contract"}}
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(16, -1, -1))
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32  # its multiples are exact

@@ -33,11 +33,13 @@ def _sparse_row(matrix: Any, columns: Any, i: int) -> Any:
 
 def _loss_and_count(returned: Any) -> tuple[float, int]:
     if getattr(returned, "ndim", 0):
-        raise TypeError("derivative_func must write the gradient into `out`, and may return the loss")
+        raise TypeError(
+            "derivative_func must write the gradient into `out`, and may return the loss"
+        )
     return (0.0, 0) if returned is None else (float(returned), 1)
 
 
-@overload(_loss_and_count)
+@overload(_loss_and_count, strict=False)
 def _compiled_loss_and_count(returned: Any) -> Any:
     if returned is types.none:
         return lambda returned: (0.0, 0)

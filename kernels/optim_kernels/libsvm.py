@@ -33,7 +33,7 @@ def _is_space(byte: Any) -> bool:
 
 @helper(forceinline=True)
 def _ends_line(byte: Any) -> bool:
-    return byte == _LF or byte == _CR
+    return (byte == _LF) | (byte == _CR)
 
 
 @helper(forceinline=True)
@@ -59,6 +59,12 @@ def _next_word(text: Any, at: Any) -> Any:
     return at
 
 
+@helper
+def _is_query_id(text: Any, at: Any) -> bool:
+    word = text[at:]
+    return word[0] == _Q and word[1] == _I and word[2] == _D and word[3] == _COLON
+
+
 def _count(part: int, text: Any, parts: Any) -> None:
     own = parts[part]
     here, following = text[own[START] : own[STOP]], text[own[START] + 1 :]
@@ -69,7 +75,7 @@ def _count(part: int, text: Any, parts: Any) -> None:
         for i in range(len(some)):
             ends = np.uint16(ends + ((some[i] == _LF) | ((some[i] == _CR) & (after[i] != _LF))))
             marks = np.uint16(marks + (some[i] == _COLON))
-        lines, colons = lines + ends, colons + marks
+        lines, colons = lines + int64(ends), colons + int64(marks)
     own[LINES], own[COLONS] = lines, colons
 
 
@@ -90,12 +96,12 @@ def _parse(part: int, text: Any, parts: Any, powers: Any, out: Any) -> None:
             at = _next_word(text, end)
             while not _ends_line(text[at]):
                 index, end = uint64(0), at
-                while (digit := digit_at(text, end)) <= _NINE:
-                    index, end = min(index * _TEN + digit, uint64(MAX_INDEX + 1)), end + _ONE
-                if end == at and text[at] == _Q and text[at + _ONE] == _I:
-                    if text[at + uint64(2)] == _D and text[at + uint64(3)] == _COLON:
-                        at = _next_word(text, _past_word(text, at))
-                        continue
+                while digit_at(text, end) <= _NINE:
+                    index = min(index * _TEN + digit_at(text, end), uint64(MAX_INDEX + 1))
+                    end += _ONE
+                if end == at and _is_query_id(text, at):
+                    at = _next_word(text, _past_word(text, at))
+                    continue
                 if end == at or text[end] != _COLON or index > uint64(MAX_INDEX):
                     own[ERROR] = at
                     return

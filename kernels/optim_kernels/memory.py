@@ -113,7 +113,9 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def as_bits(typing: Any, value: Any) -> Any:
-    return types.int64(types.float64), lambda _, builder, __, values: builder.bitcast(values[0], WORD)
+    return types.int64(types.float64), lambda _, builder, __, values: builder.bitcast(
+        values[0], WORD
+    )
 
 
 @intrinsic

@@ -18,7 +18,16 @@ _ROW_BYTES = ROW.itemsize
 BATCH = np.dtype(
     [
         (name, "i8")
-        for name in ("rows", "count", "settings", "constants", "prepare", "update", "square", "sums")
+        for name in (
+            "rows",
+            "count",
+            "settings",
+            "constants",
+            "prepare",
+            "update",
+            "square",
+            "sums",
+        )
     ]
 )
 _batch = record_reader(BATCH)

@@ -51,7 +51,9 @@ def stochastic_kernels(single: bool) -> Kernels:
             for k in range(*span(X, i)):
                 j, value = entry(X, i, k)
                 total += value * (column[j] if single else column[int64(j) * outputs])
-            z[c] = scale * total + (column[features * outputs] if len(w) > features * outputs else 0)
+            z[c] = scale * total + (
+                column[features * outputs] if len(w) > features * outputs else 0
+            )
         return from_bits(call(stage, (job, i, 1, z.ctypes.data)))
 
     @helper(variant=single, forceinline=True, **SUMS)

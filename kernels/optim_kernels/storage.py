@@ -110,7 +110,9 @@ def slot_access(dtype: np.dtype, in_use: tuple[bool, ...]) -> tuple[Any, Any]:
     def used_cells(context: Any, builder: Any, addresses: Any) -> dict[int, Any]:
         kind = context.get_value_type(cells)
         slots = [slot for slot, used in enumerate(in_use) if used]
-        return {slot: builder.inttoptr(builder.extract_value(addresses, slot), kind) for slot in slots}
+        return {
+            slot: builder.inttoptr(builder.extract_value(addresses, slot), kind) for slot in slots
+        }
 
     @intrinsic
     def load_slots(typing: Any, addresses: Any, index: Any) -> Any:

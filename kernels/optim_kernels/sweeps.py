@@ -58,7 +58,7 @@ def sweeper(single: bool) -> Any:
     def sweep(
         X: Any, x: Any, w: Any, task: Any, cuts: Any, scores: Any, sums: Any, out: Any, team: int
     ) -> float:
-        """Pad `x` into `w`, sweep, and add the parts in order to `out`. Both are (features, outputs)."""
+        """Pad `x` into `w`, sweep, and add the parts in order to `out`, shaped like `x`."""
         stride = task[2]
         outputs = 1 if single else x.shape[1]
         for j in range(len(x) if task[3] & FORWARD else 0):

@@ -136,7 +136,9 @@ def shared(body: Function, **options: Any) -> Any:
 
 def _entry_point(context: Any, module: Any, result: Any, packed_type: Any) -> Any:
     """A C function of (address of the arguments, chunk) that returns whether the body raised."""
-    entry = ir.Function(module, ir.FunctionType(WORD, [WORD, WORD]), module.get_unique_name("chunk"))
+    entry = ir.Function(
+        module, ir.FunctionType(WORD, [WORD, WORD]), module.get_unique_name("chunk")
+    )
     entry.linkage = "internal"
     builder = ir.IRBuilder(entry.append_basic_block())
     packed = builder.load(builder.inttoptr(entry.args[0], packed_type.as_pointer()))

@@ -105,7 +105,7 @@ def _settings_layout(rule: Rule) -> np.dtype:
 def _count_constants(rule: Rule) -> int:
     layout = _settings_layout(rule)
     with np.errstate(all="ignore"):
-        count = len(rule.prepare(np.rec.array([(0.5,) * len(layout)], layout)[0], 1.0))
+        count = len(rule.prepare(np.rec.array([(0.5,) * (layout.itemsize // 8)], layout)[0], 1.0))
     if count > MAX_CONSTANTS or len(rule.slots) > MAX_SLOTS:
         raise ValueError(f"a rule may have {MAX_CONSTANTS} constants and {MAX_SLOTS} slots at most")
     return count
@@ -131,7 +131,11 @@ def updater(options: Options, param: np.dtype, grad: np.dtype) -> int:
     rule, slots_in_use, _, scales, clips, shrinks, penalty, decays, averages, zeroes = options
     update, penalises = rule.update, penalty is not None
     number, grad_number = (machine_type(arithmetic_dtype(dtype)) for dtype in (param, grad))
-    param_type, grad_type, state = machine_type(param), machine_type(grad), state_dtype(options, param)
+    param_type, grad_type, state = (
+        machine_type(param),
+        machine_type(grad),
+        state_dtype(options, param),
+    )
     param_size, grad_size, state_size = param.itemsize, grad.itemsize, state.itemsize
     number_size = arithmetic_dtype(param).itemsize
     load_slots, store_slots = slot_access(state, slots_in_use)
@@ -139,7 +143,9 @@ def updater(options: Options, param: np.dtype, grad: np.dtype) -> int:
     limit = gradient_limit(options, param)
     finite = float(np.finfo(arithmetic_dtype(grad)).max)
 
-    def update_run(row_address: int, settings: int, start: int, grad_start: int, length: int) -> int:
+    def update_run(
+        row_address: int, settings: int, start: int, grad_start: int, length: int
+    ) -> int:
         row, h = read_row(row_address, 0), read_shared(settings, 0)
         weights = pointer(row.param + start * param_size, param_type)
         grads = pointer(row.grad + grad_start * grad_size, grad_type)

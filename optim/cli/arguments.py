@@ -38,14 +38,33 @@ def parser() -> argparse.ArgumentParser:
     add = train.add_argument_group("the objective").add_argument
     add("--loss", choices=list(LOSSES), help="default: logistic, or softmax for several classes")
     add("--delta", type=float, default=1.0, metavar="X", help="of the Huber loss (default: 1)")
-    add("--regularization-scheme", type=_scheme, default=2, metavar="S", help="0 or none, 1 or l1, 2 or l2 (default)")
-    add("--regularization-factor", type=float, default=0, metavar="X", help="1 / C (0, the default, means 1)")
-    add("--l1-ratio", type=float, metavar="X", help="elastic net: the L1 term's share of the factor")
+    add(
+        "--regularization-scheme",
+        type=_scheme,
+        default=2,
+        metavar="S",
+        help="0 or none, 1 or l1, 2 or l2 (default)",
+    )
+    add(
+        "--regularization-factor",
+        type=float,
+        default=0,
+        metavar="X",
+        help="1 / C (0, the default, means 1)",
+    )
+    add(
+        "--l1-ratio", type=float, metavar="X", help="elastic net: the L1 term's share of the factor"
+    )
     add("--no-intercept", action="store_true")
     add("--class-weight", choices=["balanced"])
 
     add = train.add_argument_group("the solver", "Each number defaults to 0.").add_argument
-    add("--optimizer-name", default="auto", metavar="NAME", help="auto (default), lbfgs, gd, adam, ...")
+    add(
+        "--optimizer-name",
+        default="auto",
+        metavar="NAME",
+        help="auto (default), lbfgs, gd, adam, ...",
+    )
     for name, kind, meaning in (
         ("learning-rate", float, "0 means 1"),
         ("characteristic-time", float, "the rate halves after this many passes; 0 means never"),

@@ -49,7 +49,10 @@ def train(arguments: Namespace) -> None:
         if arguments.folds is not None:
             each = dataclasses.replace(settings, checkpoint=None)
             counts = evaluation.cross_validate(
-                dataset, lambda rows: _fit(rows, arguments, each).model, arguments.folds, arguments.seed
+                dataset,
+                lambda rows: _fit(rows, arguments, each).model,
+                arguments.folds,
+                arguments.seed,
             )
             _report_metrics(f"{arguments.folds}-fold", counts, model)
     if plot:
@@ -104,12 +107,12 @@ def _read_like(path: str, base: int, width: int) -> Dataset:
 
 def _require_classes(dataset: Dataset) -> None:
     classes = find_classes(dataset)[0]
-    if classes.dtype.kind == "f" and len(classes) > 20:
-        if len(classes) > dataset.rows / 10 or (classes != np.rint(classes)).any():
-            raise ValueError(
-                f"the labels take {len(classes):,} values, so they look like amounts; "
-                "pass --loss squared, or --loss softmax if they are classes"
-            )
+    many = classes.dtype.kind == "f" and len(classes) > 20
+    if many and (len(classes) > dataset.rows / 10 or (classes != np.rint(classes)).any()):
+        raise ValueError(
+            f"the labels take {len(classes):,} values, so they look like amounts; "
+            "pass --loss squared, or --loss softmax if they are classes"
+        )
 
 
 def _fit(dataset: Dataset, arguments: Namespace, settings: Settings) -> Fit:

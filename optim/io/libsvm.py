@@ -44,7 +44,7 @@ class Rows(NamedTuple):
         return int(self.indices.min(initial=1)), int(self.indices.max(initial=0))
 
     def matrix(self, base: int, width: int) -> Any:
-        """The CSR matrix with column 0 for index `base`, less what falls outside. Uses up the rows."""
+        """A CSR matrix of the `width` indices from `base` on. It uses up the rows."""
         from scipy.sparse import csr_matrix
 
         starts, indices, values = self.starts, self.indices, self.values
@@ -64,7 +64,9 @@ def common_columns(ranges: Sequence[tuple[int, int]]) -> tuple[int, int]:
 
 
 def read_libsvm(
-    path: FilePath | Sequence[FilePath], n_features: int | None = None, zero_based: bool | None = None
+    path: FilePath | Sequence[FilePath],
+    n_features: int | None = None,
+    zero_based: bool | None = None,
 ) -> Any:
     """A file's CSR matrix and labels. It may be plain, or end in .gz, .bz2 or .xz.
 
@@ -118,9 +120,16 @@ def read_rows(path: FilePath) -> Rows:
         row_room, entry_room = room.sum(axis=0)
         if filled + entry_room > len(values):
             fits_in_memory(12 * len(values) + 32 * sum(map(len, labels)), f"reading on in {path}")
-            capacity = max(filled + entry_room, _expected_entries(path, entry_room, end), 2 * filled)
+            capacity = max(
+                filled + entry_room, _expected_entries(path, entry_room, end), 2 * filled
+            )
             indices, values = _grown(indices, filled, capacity), _grown(values, filled, capacity)
-        out = np.empty(row_room), np.empty((row_room, 2), np.int64), indices[filled:], values[filled:]
+        out = (
+            np.empty(row_room),
+            np.empty((row_room, 2), np.int64),
+            indices[filled:],
+            values[filled:],
+        )
         kernels.parse(data, parts, powers_of_ten(), out, team)
         block = Block(path, text, line, parts, out)
         codes.append(block.finish(words))
@@ -164,7 +173,11 @@ def label_text(label: Any) -> str:
 def _blocks(path: FilePath) -> Iterator[tuple[bytearray, int]]:
     """A buffer, and where its whole lines end. It has at least one more byte."""
     with _OPENERS.get(Path(path).suffix.lower(), open)(path, "rb") as file:
-        size = _BLOCK if Path(path).suffix in _OPENERS else min(_BLOCK, os.path.getsize(path) or _BLOCK)
+        size = (
+            _BLOCK
+            if Path(path).suffix in _OPENERS
+            else min(_BLOCK, os.path.getsize(path) or _BLOCK)
+        )
         text, held, first = bytearray(size + 8), 0, True
         while True:
             try:
@@ -185,7 +198,9 @@ def _blocks(path: FilePath) -> Iterator[tuple[bytearray, int]]:
                 yield text, end
                 text[: held - end], held = text[end:held], held - end
             elif held > MAX_LINE:
-                raise ValueError(f"{path} has a line of over {MAX_LINE:,} bytes, which is the limit")
+                raise ValueError(
+                    f"{path} has a line of over {MAX_LINE:,} bytes, which is the limit"
+                )
             if held > len(text) // 2:
                 text = text + bytes(len(text))
 

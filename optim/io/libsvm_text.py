@@ -12,14 +12,18 @@ from .archive import FilePath
 
 MAX_LABEL = 200  # characters
 _WORD = re.compile(rb"[^\s#]*")
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)", re.A | re.I)
+_NUMBER = re.compile(
+    r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)", re.A | re.I
+)
 _NOT_LIBSVM = "Is this a CSV file? LIBSVM lines read 'label index:value ...'"
 
 
 class Block:
     """The rows that the parser found in one buffer of text, which starts at `line`."""
 
-    def __init__(self, path: FilePath, text: bytearray, line: int, parts: np.ndarray, out: Any) -> None:
+    def __init__(
+        self, path: FilePath, text: bytearray, line: int, parts: np.ndarray, out: Any
+    ) -> None:
         self._path, self._text, self._line, self._parts = path, text, line, parts
         self.doubt: ValueError | None = None  # to raise if other labels turn out to be numbers
         for position in parts[parts[:, kernels.ERROR] >= 0, kernels.ERROR][:1]:
@@ -53,7 +57,9 @@ class Block:
         codes = np.full(len(self.labels), -1, np.int32)
         if self._parts[:, kernels.LEFT].any():
             for row, position in _left_to_python(self.labels):
-                word = self._word(position).removeprefix("\ufeff")  # joined files bring theirs along
+                word = self._word(position).removeprefix(
+                    "\ufeff"
+                )  # joined files bring theirs along
                 if word not in words and _NUMBER.fullmatch(word):
                     self.labels[row] = self._finite(word, position)
                 else:

@@ -15,7 +15,11 @@ def with_matrix(dataset: Dataset, X: Any) -> Dataset:
 
 def used_columns(dataset: Dataset) -> tuple[Dataset, Any]:
     """Leave out the empty columns, if nearly all are. Also returns an index of those that stay."""
-    if dataset.is_distributed or not dataset.is_sparse or dataset.width < 4 * dataset.entries + 1000:
+    if (
+        dataset.is_distributed
+        or not dataset.is_sparse
+        or dataset.width < 4 * dataset.entries + 1000
+    ):
         return dataset, slice(None)
     X = dataset.X
     columns, indices = np.unique(np.append(X.indices[: dataset.entries], 0), return_inverse=True)

@@ -22,7 +22,9 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, data: Any, outputs: int) -> "Shape":
-        return cls(data.rows, data.width + 1, outputs, data.entries, data.is_sparse, data.is_distributed)
+        return cls(
+            data.rows, data.width + 1, outputs, data.entries, data.is_sparse, data.is_distributed
+        )
 
 
 def _overhead(shape: Shape, numbers: float) -> float:
@@ -32,7 +34,9 @@ def _overhead(shape: Shape, numbers: float) -> float:
 def product(shape: Shape) -> float:
     """A product with the Hessian."""
     lanes = 1 if shape.outputs == 1 else 1.2 * math.ceil(shape.outputs / 8)
-    sweep = (0.5 if shape.is_sparse else 0.15) * shape.entries * lanes + 2 * shape.rows * shape.outputs
+    sweep = (
+        0.5 if shape.is_sparse else 0.15
+    ) * shape.entries * lanes + 2 * shape.rows * shape.outputs
     return sweep + _overhead(shape, shape.side * shape.outputs)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from optim.solve.dataset import Dataset
 
-from .labels import labels_of
+from .labels import labels_of, mean_label
 from .model import LinearModel
 
 Tally = Counter[Any]
@@ -18,7 +18,9 @@ def _tally_part(part: Dataset, model: LinearModel) -> Tally:
     counted = part.sample_weight > 0 if len(part.sample_weight) else slice(None)
     truth, guess = labels_of(part)[counted], model.predict(part)[counted]
     if (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
-        raise ValueError("the labels are words in one of the training and test data, and numbers in the other")
+        raise ValueError(
+            "the labels are words in one of the training and test data, and numbers in the other"
+        )
     if model.classes is not None:
         return Counter(zip(truth.tolist(), guess.tolist(), strict=True))
     error = guess - truth
@@ -32,7 +34,7 @@ def tally(dataset: Dataset, model: LinearModel) -> Tally:
 
 
 def metrics(counts: Tally, classes: np.ndarray | None) -> dict[str, float]:
-    """With two classes the figures are the second class's; with more, the mean over the classes."""
+    """With two classes the figures are the second's; with more, the mean over the classes."""
     if classes is None:
         rows = counts["rows"]
         return {"RMSE": (counts["squared"] / rows) ** 0.5, "MAE": counts["absolute"] / rows}
@@ -54,6 +56,21 @@ def metrics(counts: Tally, classes: np.ndarray | None) -> dict[str, float]:
     }
 
 
+def _misses(part: Dataset, model: LinearModel, mean: float) -> np.ndarray:
+    """The weighted squared errors of the model and of `mean`; with classes, the mistakes."""
+    y, weights = labels_of(part), part.sample_weight if len(part.sample_weight) else 1.0
+    if model.classes is not None:
+        return np.array([np.sum(weights * (model.predict(part) != y)), part.total_weight])
+    return np.array([np.sum(weights * (y - guess) ** 2) for guess in (model.predict(part), mean)])
+
+
+def score(dataset: Dataset, model: LinearModel) -> float:
+    """The accuracy, or R²."""
+    mean = mean_label(dataset) if model.classes is None else 0.0
+    missed, possible = np.sum(dataset.gather(_misses, model, mean), axis=0)
+    return float(1 - missed / possible if possible else not missed)
+
+
 def _fold(part: Dataset, fold: int, folds: int, seed: int, held_out: bool) -> Dataset:
     """Weigh only one fold's rows, or only the others. Each label is spread evenly over the folds."""
     y = labels_of(part)
@@ -63,9 +80,13 @@ def _fold(part: Dataset, fold: int, folds: int, seed: int, held_out: bool) -> Da
     return part.relabelled(y, (member == held_out).astype(np.float64))
 
 
-def cross_validate(dataset: Dataset, fit: Callable[[Dataset], LinearModel], folds: int, seed: int) -> Tally:
+def cross_validate(
+    dataset: Dataset, fit: Callable[[Dataset], LinearModel], folds: int, seed: int
+) -> Tally:
     if not 2 <= folds <= dataset.rows:
-        raise ValueError(f"the number of folds must be from 2 to the {dataset.rows} rows, not {folds}")
+        raise ValueError(
+            f"the number of folds must be from 2 to the {dataset.rows} rows, not {folds}"
+        )
     counts: Tally = Counter()
     for fold in range(folds):
         model = fit(dataset.map(_fold, fold, folds, seed, False))

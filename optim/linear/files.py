@@ -9,7 +9,7 @@ from optim.io.libsvm import MAX_INDEX
 from optim.runtime.checks import count
 
 from .losses import LOSSES, Softmax
-from .model import LinearModel
+from .model import LinearModel, require_room
 
 
 def save_model(path: FilePath, model: LinearModel) -> None:
@@ -34,11 +34,15 @@ def load_model(path: FilePath) -> LinearModel:
         loss = LOSSES[content["loss"]](**content["loss_settings"])
         classes = np.array(content["classes"]) if loss.classifies else None
         outputs = len(content["classes"]) if isinstance(loss, Softmax) else 1
-        coef = np.zeros((outputs, count("width", content["width"], 1, MAX_INDEX + 1)))
+        width = count("width", content["width"], 1, MAX_INDEX + 1)
+        require_room(outputs, width)
+        coef = np.zeros((outputs, width))
         coef[:, content["features"]] = content["weights"]
         intercept = np.asarray(content["intercept"], np.float64).reshape(outputs)
         if classes is not None and classes.shape != (max(outputs, 2),):
             raise ValueError("its classes do not match its weights")
-        return LinearModel(loss, coef, intercept, classes, count("base", content["index_base"], 0, 1))
+        return LinearModel(
+            loss, coef, intercept, classes, count("base", content["index_base"], 0, 1)
+        )
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a model that this optim can use: {error!r}") from error

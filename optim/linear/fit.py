@@ -19,7 +19,7 @@ from optim.strategies.registry import new_optimizer
 
 from . import columns, costs, labels
 from .losses import Logistic, Loss, Softmax
-from .model import LinearModel
+from .model import LinearModel, require_room
 from .newton import Newton
 from .objective import LinearObjective, Past
 from .preconditioners import factorised
@@ -73,7 +73,9 @@ def fit_classifier(
     _require_weight(totals.sum())
     if len(classes) < 2 or (np.count_nonzero(totals) < 2 and not settings.streaming):
         only = classes[totals > 0].tolist()[0]
-        raise ValueError(f"training needs two classes or more, but the data has one class only: {only!r}")
+        raise ValueError(
+            f"training needs two classes or more, but the data has one class only: {only!r}"
+        )
     shares = totals / totals.sum()
     loss, mean = (Logistic(), shares[1:]) if len(classes) == 2 else (Softmax(), shares)
     if start is not None and not np.array_equal(start.classes, classes):  # type: ignore[arg-type]
@@ -91,20 +93,12 @@ def fit_regressor(
     past: Past | None = None,
 ) -> Fit:
     _require_weight(dataset.total_weight)
-    mean = sum(dataset.gather(_label_sum)) / dataset.total_weight
-    return _fit(dataset, loss, np.array([mean]), settings, start, past)
+    return _fit(dataset, loss, np.array([labels.mean_label(dataset)]), settings, start, past)
 
 
 def _require_weight(total: float) -> None:
     if not total > 0:
         raise ValueError("every sample weight is zero")
-
-
-def _label_sum(part: Dataset) -> float:
-    y, weights = labels.labels_of(part), labels.row_weights(part)
-    if y.dtype.kind not in "fiub":
-        raise ValueError(f"regression needs numbers as labels, not {y[:1].tolist()[0]!r}")
-    return float(np.sum(y if weights is None else y * weights, dtype=np.float64))
 
 
 def _fit(
@@ -119,7 +113,9 @@ def _fit(
     outputs, width, total = len(mean), dataset.width, dataset.total_weight
     if not width:
         raise ValueError("the data has no features")
-    kept, offsets = slice(None), None
+    require_room(outputs, width)
+    kept: Any = slice(None)
+    offsets = None
     if not settings.streaming:
         dataset, kept = columns.used_columns(dataset)
     if past is not None:
@@ -168,7 +164,9 @@ def _solve(objective: LinearObjective, x: np.ndarray, settings: Settings) -> Res
                 limits = limits._replace(iterations=_NEWTON_ITERATIONS)
         else:
             solver = new_optimizer(options)
-            method = stack.enter_context(solver.as_method(objective, x, options, settings.gap / 100))
+            method = stack.enter_context(
+                solver.as_method(objective, x, options, settings.gap / 100)
+            )
         return run(method, limits, np.copy, callback, settings.progress)
 
 
@@ -178,8 +176,14 @@ def _choose_method(objective: LinearObjective, x: np.ndarray, gap: float) -> Any
     shape, hessian = objective.shape, costs.hessian(objective.shape)
     if shape.is_distributed:
         # Columns cannot be swept one at a time across machines.
-        return WithHessian(objective, x, gap) if hessian < math.inf else QuasiNewton(objective, x, gap / 100)
-    few = len(x) <= 150 or (len(x) <= 1000 and shape.rows > 5 * len(x) and hessian < 100 * costs.product(shape))
+        return (
+            WithHessian(objective, x, gap)
+            if hessian < math.inf
+            else QuasiNewton(objective, x, gap / 100)
+        )
+    few = len(x) <= 150 or (
+        len(x) <= 1000 and shape.rows > 5 * len(x) and hessian < 100 * costs.product(shape)
+    )
     return (WithHessian if few or objective.needs_hessian else WithColumns)(objective, x, gap)
 
 
@@ -200,9 +204,11 @@ def _start_in_row_space(objective: LinearObjective, settings: Settings, x: np.nd
         part = data.X if len(spans) == 1 else data.X[:, span]
         return np.asarray(part.toarray() if data.is_sparse else part, np.float64)
 
-    factor, scale = factorised(sum(rows @ rows.T for rows in map(block, spans)))
+    factor, scale = factorised(sum((rows @ rows.T for rows in map(block, spans)), np.zeros(())))
     features = np.tril(factor) / scale[:, None]
-    small = LinearObjective(columns.with_matrix(data, features), objective.loss, objective.outputs, penalty)
+    small = LinearObjective(
+        columns.with_matrix(data, features), objective.loss, objective.outputs, penalty
+    )
     start = np.vstack([np.zeros((data.rows, objective.outputs)), x[data.width :]])
     quiet = dataclasses.replace(settings, checkpoint=None, callback=None, progress=False)
     solved = _solve(small, start.reshape(-1), quiet).x.reshape(start.shape)

@@ -20,6 +20,17 @@ def labels_of(part: Dataset) -> np.ndarray:
     return part.y
 
 
+def _label_sum(part: Dataset) -> float:
+    y, weights = labels_of(part), row_weights(part)
+    if y.dtype.kind not in "fiub":
+        raise ValueError(f"regression needs numbers as labels, not {y[:1].tolist()[0]!r}")
+    return float(np.sum(y if weights is None else y * weights, dtype=np.float64))
+
+
+def mean_label(dataset: Dataset) -> float:
+    return sum(dataset.gather(_label_sum)) / dataset.total_weight
+
+
 def _class_totals(part: Dataset) -> tuple[np.ndarray, np.ndarray]:
     y = labels_of(part)
     if not len(part.sample_weight):

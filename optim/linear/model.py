@@ -4,11 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from optim.runtime.checks import fits_in_memory
 from optim.solve.dataset import Dataset
 
 from .columns import used_columns
 from .losses import Loss, log_softmax
 from .sums import scores
+
+
+def require_room(outputs: int, width: int, copies: float = 1) -> None:
+    what = f"a model of {width:,} features and {outputs:,} outputs"
+    fits_in_memory(8 * outputs * width * copies, what)
 
 
 @dataclass

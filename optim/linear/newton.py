@@ -73,9 +73,6 @@ class Newton(SecondOrder):
     the last one have cost as much, so it spends at most about twice what hindsight would.
     """
 
-    flatness = 0.9
-    radius = math.inf
-
     def __init__(self, objective: LinearObjective, x: np.ndarray, gap: float) -> None:
         super().__init__(objective, x, gap)
         shape = objective.shape
@@ -99,10 +96,6 @@ class Newton(SecondOrder):
 
     def solve_model(self, enough: float) -> float:
         extra = self.objective.diagonal_terms(self.x)
-        if self.length < 0.5:
-            self.radius = max(self.step_norm * SH, min(self.radius, self.step_norm / self.length) / 4 * (SH > 0)) if SH else math.inf
-        else:
-            self.radius *= GR
         for build, price in self._prices.items():
             if price <= self._credit[build]:
                 self._factor = build(self.objective, extra)
@@ -115,7 +108,9 @@ class Newton(SecondOrder):
         solve = self._factor or preconditioners.diagonal(self.objective, extra)
         return self._conjugate_gradients(solve, extra, enough)
 
-    def _conjugate_gradients(self, solve: preconditioners.Solve, extra: np.ndarray, enough: float) -> float:
+    def _conjugate_gradients(
+        self, solve: preconditioners.Solve, extra: np.ndarray, enough: float
+    ) -> float:
         objective, step = self.objective, self.direction
         step[:] = 0
         residual = self._centre(-self.g)
@@ -125,7 +120,9 @@ class Newton(SecondOrder):
         budget = min(max(min(self._prices.values()) / self._product, 10), 1000)
         while size > 0:
             product = objective.rows.hessian_times(v)
-            curvature = vectors.finish_product(product, 1 / objective.dataset.total_weight, extra, v)
+            curvature = vectors.finish_product(
+                product, 1 / objective.dataset.total_weight, extra, v
+            )
             products += 1
             if not curvature > 0:
                 step += v if products == 1 else 0
@@ -140,14 +137,12 @@ class Newton(SecondOrder):
                 # This step may be the last. The ridge bounds what is left; failing that, dig deep.
                 if squared <= 2 * objective.penalty.l2 * enough or size <= 1e-6 * first_size:
                     break
-            elif size <= FORCE * first_size and products * gain <= QUAD * decrease or size <= 1e-3*first_size:
+            elif size <= first_size * (1.0 if products * gain <= decrease / 2 else 1e-3):
                 break
-            if products >= budget or (self.radius < math.inf and vectors.dot(step, step) > self.radius**2):
+            if products >= budget:
                 decrease = math.inf
                 break
             vectors.blend(v, size / old_size, z)
         for build in self._credit:
             self._credit[build] += products * self._product
-        TRACE.append((products, float('%.1e'%(decrease/enough))))
         return decrease
-SH=1;GR=2;CAU=0;POW=1;FORCE=1;QUAD=0.5;TRACE=[]

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optim.runtime import threads
-from optim.runtime.checks import fits_in_memory
 from optim.solve.objective import Batches, DataObjective, Penalty
 from optim_kernels.stochastic import stochastic_kernels
 
 from .costs import Shape
+from .model import require_room
 from .sums import RowSums
 
 _LAZY_ENTRIES = 1 << 27  # to a call, so that Ctrl-C is heard
@@ -39,9 +39,9 @@ class LinearObjective(DataObjective):
     ) -> None:
         size = dataset.width * outputs + penalty.free
         # The solver's vectors, each thread's sums, and the curvature of each row.
-        numbers = size * (16 + 2 * threads.get_num_threads())
-        numbers += 0 if dataset.is_distributed else dataset.rows * outputs
-        fits_in_memory(8 * numbers, f"a model of {dataset.width:,} features and {outputs:,} outputs")
+        copies = 16 + 2 * threads.get_num_threads()
+        copies += 0 if dataset.is_distributed else dataset.rows / max(dataset.width, 1)
+        require_room(outputs, dataset.width, copies)
         super().__init__(dataset, size, penalty)
         self.loss, self.outputs, self.past = loss, outputs, past
         self.shape, self.caution = Shape.of(dataset, outputs), 1.0

@@ -47,7 +47,7 @@ class WithHessian(ProximalNewton):
         return decrease
 
     def _solve_on_support(self, H: np.ndarray, slopes: np.ndarray, x: np.ndarray) -> None:
-        """Head for the minimum with these signs, dropping each weight that reaches zero on the way."""
+        """Head for the minimum with these signs, dropping each weight that reaches zero."""
         while len(free := np.flatnonzero((x != 0) | (self._l1 == 0))):
             values, l1, rows = x[free], self._l1[free], H[free]
             block = rows[:, free]
@@ -84,7 +84,7 @@ class WithColumns(ProximalNewton):
         """The non-zero weights and the zeros that most want to move, and whether that is all."""
         active = (self.x != 0) | (self._l1 == 0)
         wanting = np.flatnonzero((self.steepest != 0) & ~active)
-        room = max(np.count_nonzero(active), _FIRST_WORKING_SET)
+        room = max(int(active.sum()), _FIRST_WORKING_SET)
         complete = len(wanting) <= room
         if not complete:
             wanting = wanting[np.argpartition(-abs(self.steepest[wanting]), room)[:room]]
@@ -96,7 +96,7 @@ class WithColumns(ProximalNewton):
             return
         data, outputs = self.objective.dataset, self.objective.outputs
         # Features that nearly want to move come along, which saves most of the later copies.
-        near = (abs(self.g) > 0.7 * self._l1).reshape(-1, outputs).any(axis=1)
+        near: Any = (abs(self.g) > 0.7 * self._l1).reshape(-1, outputs).any(axis=1)
         self._copied[:] = False
         self._copied[: len(near)] = near & (np.count_nonzero(near) < 4 * len(features))
         self._copied[features] = True
@@ -157,7 +157,9 @@ class _ColumnModel:
         decreases = [0.0]
         for sweep in range(1, 1000):
             earlier.append((self.x.copy(), self._u.ravel().copy()))
-            coordinate.descend_columns(self._columns, self._chosen, order, model, self.x, self._rows(self._u))
+            coordinate.descend_columns(
+                self._columns, self._chosen, order, model, self.x, self._rows(self._u)
+            )
             decreases.append(self._extrapolate(earlier, self._decrease(self.x, self._u)))
             recent = decreases[-1] - decreases[max(sweep - 2, 0)]
             slack = 0.2 if decreases[-1] > enough else 0.1  # the last step must not stop short
@@ -177,10 +179,14 @@ class _ColumnModel:
         linear = dot(step, self._slopes + self._ridge * step / 2)
         return -linear - dot(scaled, scaled) / 2 - dot(self._l1, abs(x) - abs(self.start))
 
-    def _extrapolate(self, earlier: Sequence[tuple[np.ndarray, np.ndarray]], decrease: float) -> float:
-        """Jump to the best mix of the last sweeps' results, which is what makes this a Krylov method."""
+    def _extrapolate(
+        self, earlier: Sequence[tuple[np.ndarray, np.ndarray]], decrease: float
+    ) -> float:
+        """Jump to the best mix of the last sweeps' results, which makes this a Krylov method."""
         x, u = self.x, self._u.ravel()
-        steps, shifts = (np.array([pair[i] for pair in earlier]) - now for i, now in enumerate((x, u)))
+        steps, shifts = (
+            np.array([pair[i] for pair in earlier]) - now for i, now in enumerate((x, u))
+        )
         scaled = shifts * self._root
         slopes = self._slopes + self._ridge * (x - self.start) + self._l1 * np.sign(x)
         curvature = np.einsum("ik,jk", scaled, scaled) + (steps * self._ridge) @ steps.T

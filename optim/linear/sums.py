@@ -63,7 +63,9 @@ class Sweeps:
         task, team = (stage, self.job_address, self.stride, halves), self._shares and threads.team()
         for cuts in self._cuts:
             scratch = self._scores, self._sums
-            loss += self._sweep(self.dataset.matrix, x, self._padded, task, cuts, *scratch, out, +team)
+            loss += self._sweep(
+                self.dataset.matrix, x, self._padded, task, cuts, *scratch, out, +team
+            )
         return loss, out.reshape(-1)
 
 
@@ -83,9 +85,8 @@ class RowSums(Sweeps):
         if self._labels.ndim != 1:
             raise ValueError(f"{loss} needs one label for each row")
         for row in np.flatnonzero(~loss.allows(self._labels, outputs))[:1]:
-            raise ValueError(
-                f"the labels of {loss} must be {loss.allowed_labels}; row {row} has {dataset.y[row]}"  # type: ignore[index]
-            )
+            found = f"row {row} has {self._labels[row]:g}"
+            raise ValueError(f"the labels of {loss} must be {loss.allowed_labels}; {found}")
         self.job["labels"], self.job["parameter"] = address_of(self._labels), loss.parameter
         if len(dataset.sample_weight):
             self.job["weights"] = address_of(dataset.sample_weight)

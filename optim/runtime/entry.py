@@ -98,7 +98,7 @@ class Entry:
             dtypes["average"] = arithmetic_dtype(self.dtype)
         result = dict(state)
         for name, start in ("step", 0.0), ("carry", 1.0):
-            result[name] = np.require(state.get(name, start), FLOAT64, "AW")
+            result[name] = np.require(state.get(name, start), FLOAT64, ["A", "W"])
             if result[name].shape or not 0 <= result[name] < np.inf:
                 raise ValueError(f"the {name} of {self.name!r} must be one number, at least 0")
         for slot, dtype in dtypes.items():
@@ -124,7 +124,11 @@ class Entry:
             return 0 if array is None else address_of(array)
 
         slots = [address(self.state.get(slot)) for slot in self.recipe.options.rule.slots]
-        arrays = (self.param_copy, self.grad_copy, *map(self.state.get, ("step", "carry", "average")))
+        arrays = (
+            self.param_copy,
+            self.grad_copy,
+            *map(self.state.get, ("step", "carry", "average")),
+        )
         width = self.size // max(self.shape[0], 1) if self.is_sparse and self.shape else 0
         slots += [0] * (MAX_SLOTS - len(slots))
         return (self.size, 0, *map(address, arrays), slots, 0, width, 0, 0)

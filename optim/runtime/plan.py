@@ -15,7 +15,6 @@ from . import threads
 from .entry import Entry, Recipe, State
 from .operands import Operand, Operands
 
-
 # The norm of the finite gradient entries, whether all are finite, and the largest of them as a
 # multiple of what its rule can take.
 Measures = tuple[float, bool, float]
@@ -95,7 +94,9 @@ class Plan:
             elif state and _is_plain(framework.view(param), state):
                 # It keeps its row, so that keys can take turns at resting without a new plan.
                 models[count + i] = framework.stand_in(param)
-                self.entries[i] = Entry(name, param, models[count + i], state, recipe, framework.view)
+                self.entries[i] = Entry(
+                    name, param, models[count + i], state, recipe, framework.view
+                )
         groups: dict[Any, dict[int, Entry]] = {}
         for i, entry in self.entries.items():
             groups.setdefault((entry.recipe, entry.dtype, entry.grad_dtype), {})[i] = entry
@@ -116,7 +117,8 @@ class Plan:
 
     def _watch(self, models: list[Any], operands: list[Any]) -> list[list[int]]:
         expected = [Operand()] * len(models)
-        view, fields = self._framework.view, update.ROW.fields or {}
+        view = self._framework.view
+        fields: Any = update.ROW.fields
         tables = {batch: address_of(batch.rows) for batch in self.batches}
         for i, (batch, row) in self._places.items():
             entry, start = self.entries[i], tables[batch] + row * update.ROW.itemsize
@@ -176,7 +178,9 @@ class Plan:
             recipe = batch.recipe
             team = framework.team() if batch.bytes >= framework.shared_bytes else 0
             if stepping.step_batch(batch.address, recipe.lr, recipe.scale * clip, team):
-                bad += [batch.entries[row].name for row in np.flatnonzero(batch.rows["bad"])]
+                bad += [
+                    batch.entries[row].name for row in np.flatnonzero(batch.rows["bad"]).tolist()
+                ]
         for i, entry in self._staged:
             operands[i] = entry.copy_out(operands[i], operands[self._count + i])
         return bad
@@ -189,14 +193,18 @@ class Plan:
             batch.measure()
 
     def _gradients(self, operands: list[Any]) -> list[tuple[Batch, Entry, Any]]:
-        found = [(self._places[i][0], e, operands[self._count + i]) for i, e in self.entries.items()]
+        found = [
+            (self._places[i][0], e, operands[self._count + i]) for i, e in self.entries.items()
+        ]
         return [item for item in found if item[2] is not None]
 
     def _clip_factor(self, operands: list[Any]) -> float:
         """Measure the global norm, and give the factor for the gradients, or NaN to skip."""
         norm, finite, overflow = self._framework.combine(self._measure(operands))
         self.grad_norm = norm if finite else math.nan
-        factor = 1.0 if self._clip_norm is None or norm <= self._clip_norm else self._clip_norm / norm
+        factor = (
+            1.0 if self._clip_norm is None or norm <= self._clip_norm else self._clip_norm / norm
+        )
         return math.nan if self._skips and not (finite and factor * overflow <= 1) else factor
 
     def _measure(self, operands: list[Any]) -> Measures:

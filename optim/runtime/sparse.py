@@ -42,7 +42,7 @@ def coalesced(
     for row in rows[order[0]], rows[order[-1]]:
         if not 0 <= row < shape[0]:
             raise IndexError(f"{what} names row {row} of a parameter with {shape[0]} rows")
-    values = np.require(values, dtype, "CA").reshape(len(rows), -1)
+    values = np.require(values, dtype, ["C", "A"]).reshape(len(rows), -1)
     distinct, sums = np.empty_like(rows), np.empty_like(values)
     count = sum_rows(rows, order, values, distinct, sums)
     return distinct[:count], sums[:count]

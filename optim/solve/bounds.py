@@ -24,7 +24,9 @@ def from_pairs(pairs: Any, size: int) -> tuple[Any, Any]:
     """SciPy's form: a (lower, upper) pair for each variable."""
     table = np.asarray(pairs)
     if table.shape != (size, 2):
-        raise ValueError(f"bounds must be (lower, upper), or one such pair for each of {size} variables")
+        raise ValueError(
+            f"bounds must be (lower, upper), or one such pair for each of {size} variables"
+        )
     return table[:, 0], table[:, 1]
 
 
@@ -54,7 +56,9 @@ def _two_pairs(bounds: Any) -> bool:
 def box(bounds: Any, shapes: Mapping[Any, tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
     """The flat lower and upper bounds of arrays with these names and shapes."""
     if isinstance(bounds, tuple | list) and any(isinstance(part, Mapping) for part in bounds):
-        sides = [part if isinstance(part, Mapping) else dict.fromkeys(shapes, part) for part in bounds]
+        sides = [
+            part if isinstance(part, Mapping) else dict.fromkeys(shapes, part) for part in bounds
+        ]
         bounds = {name: tuple(part.get(name) for part in sides) for some in sides for name in some}
     if not isinstance(bounds, Mapping):
         bounds = dict.fromkeys(shapes, bounds)

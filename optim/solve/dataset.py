@@ -42,7 +42,7 @@ class Dataset:
 
     def __init__(self, X: Any, y: Any = None, sample_weight: Any = None) -> None:
         self.is_sparse = hasattr(X, "tocsr")
-        self.X = _checked_sparse(X) if self.is_sparse else _checked_dense(X)
+        self.X: Any = _checked_sparse(X) if self.is_sparse else _checked_dense(X)
         self.rows, self.width = self.X.shape
         if not self.rows:
             raise ValueError("X has no rows")
@@ -56,7 +56,9 @@ class Dataset:
 
     def _weigh(self, sample_weight: Any) -> None:
         self.sample_weight = read_only(checked_weights(sample_weight, self.rows))
-        self.total_weight = float(self.sample_weight.sum() if len(self.sample_weight) else self.rows)
+        self.total_weight = float(
+            self.sample_weight.sum() if len(self.sample_weight) else self.rows
+        )
 
     def __len__(self) -> int:
         return self.rows
@@ -97,7 +99,7 @@ class Dataset:
     def recheck(self) -> None:
         """The arrays are the user's, and their indices may have been changed since."""
         if self.is_sparse:
-            _check_indices(*self.matrix, self.rows, self.width, "column")
+            _check_indices(self.matrix, self.X.shape, "column")
 
     def _check_values(self) -> None:
         values = self.matrix[0][: self.entries, None] if self.is_sparse else self.X
@@ -122,7 +124,9 @@ class Dataset:
         if y.shape[:1] != (self.rows,):
             raise ValueError(f"X has {self.rows} rows, but y has shape {y.shape}")
         if y.dtype.kind == "f" and not np.isfinite(y).all():
-            raise ValueError(f"y contains NaN or infinity, in row {np.argwhere(~np.isfinite(y))[0, 0]}")
+            raise ValueError(
+                f"y contains NaN or infinity, in row {np.argwhere(~np.isfinite(y))[0, 0]}"
+            )
         return read_only(y)
 
 
@@ -133,9 +137,11 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
     weights = real_array(sample_weight, "sample_weight")
     if weights.shape not in ((), (rows,)):
         raise ValueError(f"X has {rows} rows, but sample_weight has shape {weights.shape}")
-    weights = np.require(np.broadcast_to(weights, rows), np.float64, "CA")
+    weights = np.require(np.broadcast_to(weights, rows), np.float64, ["C", "A"])
     for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
-        raise ValueError(f"sample_weight must be finite and at least 0; row {row} has {weights[row]}")
+        raise ValueError(
+            f"sample_weight must be finite and at least 0; row {row} has {weights[row]}"
+        )
     return weights
 
 
@@ -156,16 +162,16 @@ def _checked_sparse(X: Any) -> Any:
         raise ValueError(f"X must have two dimensions, rows and features, not shape {X.shape}")
     # SciPy's conversions trust the indices too, so they are checked first.
     if X.format == "csc":
-        _check_indices(X.data, X.indices, X.indptr, *X.shape[::-1], "row")
+        _check_indices((X.data, X.indices, X.indptr), X.shape[::-1], "row")
     elif X.format != "csr":
         X = X.tocoo()
         X = type(X)((X.data, (X.row, X.col)), X.shape)
     X = X.tocsr()
     dtype = _float_dtype(real_array(X.data, "X").dtype)
-    rising = _check_indices(X.data, X.indices, X.indptr, *X.shape, "column")
+    rising = _check_indices((X.data, X.indices, X.indptr), X.shape, "column")
     index_dtype = X.indices.dtype
     parts = (X.data, dtype), (X.indices, index_dtype), (X.indptr, index_dtype)
-    usable = [np.require(array, kind, "CA") for array, kind in parts]
+    usable = [np.require(array, kind, ["C", "A"]) for array, kind in parts]
     if any(new is not old for new, (old, _) in zip(usable, parts, strict=True)):
         X = type(X)(tuple(usable), X.shape)
     if not rising and scan.has_duplicates(
@@ -176,10 +182,9 @@ def _checked_sparse(X: Any) -> Any:
     return X
 
 
-def _check_indices(
-    values: Any, indices: Any, starts: Any, lines: int, width: int, axis: str
-) -> bool:
+def _check_indices(matrix: Any, shape: tuple[int, int], axis: str) -> bool:
     """Returns whether the indices rise within each line."""
+    (values, indices, starts), (lines, width) = matrix, shape
     if (
         {indices.dtype, starts.dtype} - {np.dtype(np.int32), np.dtype(np.int64)}
         or (starts.shape, indices.ndim, values.ndim) != ((lines + 1,), 1, 1)

@@ -120,7 +120,9 @@ class Descent(Method):
         l1_term = l1_change = 0.0
         if l1 := objective.penalty.l1:
             end = objective.penalised
-            l1_term, l1_change = (l1 * part for part in kernels.absolute_change(x[:end], trial[:end]))
+            l1_term, l1_change = (
+                l1 * part for part in kernels.absolute_change(x[:end], trial[:end])
+            )
             first, last = first + l1_change, last + l1_change
         self._trial = smooth, l1_term, first, last, step, size, peak
         if not math.isfinite(last + peak + (smooth or 0.0)):
@@ -146,7 +148,9 @@ class Descent(Method):
 
     def failed(self, failure: Failure) -> Stop:
         gradient = self.gradient_norm
-        if failure != "precision" and not (failure == "bad_gradient" and gradient <= self.tolerance):
+        if failure != "precision" and not (
+            failure == "bad_gradient" and gradient <= self.tolerance
+        ):
             return Stop(*_FAILURES[failure])  # type: ignore[arg-type]
         # No step is left to take. Where the objective's scale is large, so is its least gradient.
         relative = min(self.tolerance, 1e-10) * self.first_gradient_norm

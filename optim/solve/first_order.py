@@ -17,7 +17,7 @@ _WORK_TO_A_CALL = 1 << 27  # numbers touched, so that Ctrl-C is heard
 
 
 class Stepper(NamedTuple):
-    """A rule, with the penalty in it, that is bound to one array of weights and one of gradients."""
+    """A rule, with the penalty in it, bound to one array of weights and one of gradients."""
 
     step: Callable[[float], None]  # at this rate
     batches: np.ndarray | None  # for a compiled epoch, if the rule can run in one
@@ -83,7 +83,9 @@ class FirstOrder(Method):
 
     def _accept(self) -> None:
         with np.errstate(over="ignore"):
-            self.step_norm = float(np.linalg.norm(np.subtract(self._weights, self.x, self._scratch)))
+            self.step_norm = float(
+                np.linalg.norm(np.subtract(self._weights, self.x, self._scratch))
+            )
             self.weight_norm = float(np.linalg.norm(self._weights))
         self.x[:] = self._weights
 
@@ -95,11 +97,13 @@ class FirstOrder(Method):
         self._reviewed = value, self._least_gradient
         gain = old_gradient / self._least_gradient
         stuck = gain < 1.05 and not old_value - value > 1e-4 * abs(value)
-        if iteration >= self._first_review and (stuck or (iteration >= self._strict_review and gain < 4)):
+        if iteration >= self._first_review and (
+            stuck or (iteration >= self._strict_review and gain < 4)
+        ):
             self._return_to_best()
             raise Stop(
                 "stalled",
-                f"Stalled after {iteration} iterations, with a gradient of {self.gradient_norm:.2g}. "
+                f"Stalled after {iteration} iterations at a gradient of {self.gradient_norm:.2g}. "
                 "If the loss jumps about, lower learning_rate or set characteristic_time; if it "
                 "creeps, raise the rate, scale the features or use 'lbfgs'.",
             )

@@ -44,12 +44,14 @@ class Variables:
         x = x.copy()
         if self._shape is not None:
             return x if len(self._shape) == 1 else x.reshape(self._shape)
-        return map_leaves(lambda name, _: x[self._spans[name]].reshape(self.shapes[name]), self._model)
+        return map_leaves(
+            lambda name, _: x[self._spans[name]].reshape(self.shapes[name]), self._model
+        )
 
     def flatten(self, gradient: Any) -> np.ndarray:
-        if type(gradient) is np.ndarray and gradient.shape == self._shape:
-            if gradient.dtype is _FLOAT64 and gradient.flags.carray:
-                return gradient if gradient.ndim == 1 else gradient.reshape(-1)
+        fits = type(gradient) is np.ndarray and gradient.shape == self._shape
+        if fits and gradient.dtype is _FLOAT64 and gradient.flags.carray:
+            return gradient if gradient.ndim == 1 else gradient.reshape(-1)
         parts = [gradient]
         if self._tree:
             parts = (self._tree.operands(self._model, gradient) or [])[len(self.shapes) :]

@@ -118,7 +118,9 @@ def _progress_bar(limits: Limits, wanted: bool) -> Iterator[Any]:
         return
     from tqdm.auto import tqdm
 
-    with tqdm(total=limits.iterations if limits.iterations < math.inf else None, leave=False) as bar:
+    with tqdm(
+        total=limits.iterations if limits.iterations < math.inf else None, leave=False
+    ) as bar:
         yield bar
 
 
@@ -149,7 +151,9 @@ def _small_progress(method: Method, limits: Limits) -> Stop:
     small = max(limits.small_step, limits.small_decrease)
     now, first = method.gradient_norm, method.start_gradient_norm()
     if now <= max(small**0.5 * first, small):
-        message = f"Converged: the steps are small, and the gradient went from {first:.2g} to {now:.2g}."
+        message = (
+            f"Converged: the steps are small, and the gradient went from {first:.2g} to {now:.2g}."
+        )
         return Stop("small_steps", message, True)
     return Stop(
         "stalled",

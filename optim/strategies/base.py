@@ -106,8 +106,9 @@ class BaseOptimizer(ABC):
         options = self.options or OptimizerOptions()
         penalty = self._penalty(*(factor / dataset.total_weight for factor in options.strengths()))
         # A built-in loss keeps the weights of one feature together, whatever the user's layout.
+        view: Any = np.transpose
         if hasattr(derivative_func, "objective"):
-            objective, view = derivative_func.objective(dataset, weights, penalty), np.transpose
+            objective = derivative_func.objective(dataset, weights, penalty)
         else:
             objective = InstanceObjective(dataset, derivative_func, weights.shape, penalty)
             view = np.asarray

@@ -36,7 +36,7 @@ _SMALLEST_EPSILON = 1e-30  # keeps 0 / 0 out of the weights, in float32 too
 class FusedOptimizer(BaseOptimizer):
     """A rule that runs, with all these options, in one pass over memory. See docs/steps.md."""
 
-    rule: ClassVar[rules.Rule]
+    rule: ClassVar[Any]  # one of optim_kernels.rules
     reads_weights: ClassVar[bool] = False
 
     learning_rate: float | Schedule = field(default=0.001)
@@ -120,7 +120,9 @@ class FusedOptimizer(BaseOptimizer):
             zero_grad=self.zero_grad,
         )
         settings = [values.get(name) or 0.0 for name in SHARED_SETTINGS + self.rule.settings]
-        return Recipe(options, np.array(settings, np.float64), self._initial(), 0.0, self.grad_scale)
+        return Recipe(
+            options, np.array(settings, np.float64), self._initial(), 0.0, self.grad_scale
+        )
 
     def _members(self) -> list["FusedOptimizer"]:
         """An optimizer with each group's settings, and then this one for the other keys."""
@@ -139,12 +141,12 @@ class FusedOptimizer(BaseOptimizer):
             (member.recipe(), _own_rate(settings), member.lr_scale)
             for member, settings in zip(self._members(), [*self.groups.values(), {}], strict=True)
         ]
-        form = [list(self.groups), self.clip_norm, self.skip_nonfinite]
+        form: list[Any] = [list(self.groups), self.clip_norm, self.skip_nonfinite]
         form += [recipe.options for recipe, _, _ in fresh]
         if self._recipes and form == self._form:
             fresh = [
-                (old.take_numbers(new), *rest)
-                for (old, _, _), (new, *rest) in zip(self._recipes, fresh, strict=True)
+                (old.take_numbers(new), rate, scale)
+                for (old, _, _), (new, rate, scale) in zip(self._recipes, fresh, strict=True)
             ]
         else:
             self._planned = None
@@ -246,7 +248,9 @@ class FusedOptimizer(BaseOptimizer):
         spans = {"weights": slice(objective.penalised)}
         if objective.penalty.free:
             spans["intercept"] = slice(objective.penalised, None)
-        params, grads = ({key: array[span] for key, span in spans.items()} for array in (weights, g))
+        params, grads = (
+            {key: array[span] for key, span in spans.items()} for array in (weights, g)
+        )
         self._refresh()
         plan = self._plan(params, grads)[2]
         self._keep_state(plan)

@@ -60,7 +60,9 @@ class LBFGS(BaseOptimizer):
                 param = writable_floats(container[key], f"parameter {name!r}")
                 grad = real_array(grad, f"the gradient of {name!r}")
                 if grad.shape != param.shape:
-                    raise ValueError(f"the gradient of {name!r} has shape {grad.shape}, not {param.shape}")
+                    raise ValueError(
+                        f"the gradient of {name!r} has shape {grad.shape}, not {param.shape}"
+                    )
                 moving.append((name, container, key, param, grad))
         moving.sort(key=lambda item: repr(item[0]))  # the history must not depend on key order
         if moving:

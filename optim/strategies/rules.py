@@ -173,7 +173,10 @@ class Adadelta(FusedOptimizer):
 @register
 @dataclass(eq=False)
 class Lion(FusedOptimizer):
-    """`w -= lr * sign(beta1 * m + (1 - beta1) * g)`, then m follows g by beta2 (Chen et al., 2023)."""
+    """`w -= lr * sign(beta1 * m + (1 - beta1) * g)`, then m follows g by beta2.
+
+    From Chen et al., 2023.
+    """
 
     rule = rules.lion
     learning_rate: float | Schedule = 1e-4

@@ -1,4 +1,4 @@
-"""The parts of `state_dict` and `load_state_dict`: copying, and checking before anything changes."""
+"""The parts of `state_dict` and `load_state_dict`: copying, and checking before any change."""
 
 import copy
 from collections.abc import Callable, Mapping

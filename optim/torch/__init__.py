@@ -19,7 +19,7 @@ __all__ = [
 _MOMENTS = {"step": "step", "m": "exp_avg", "v": "exp_avg_sq"}
 
 
-def _moment_settings(group: dict[str, Any]) -> dict[str, float]:
+def _moment_settings(group: dict[str, Any]) -> dict[str, Any]:
     beta1, beta2 = map(float, group["betas"])
     return {"beta1": beta1, "beta2": beta2, "epsilon": group["eps"]}
 

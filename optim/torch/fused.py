@@ -179,11 +179,12 @@ class Fused(torch.optim.Optimizer):
         self._plan, count = None, len(params)
         if len({_globals(group) for group in self._groups}) > 1:
             raise ValueError("clip_norm and skip_nonfinite must be the same in every group")
-        names, groups, states = [], [], []
-        for i, (theirs, ours) in enumerate(zip(self.param_groups, self._groups, strict=True)):
-            positions = [f"group {i}, parameter {j}" for j in range(len(theirs["params"]))]
-            names += theirs.get("param_names") or positions
-            groups += [ours] * len(positions)
+        names: list[str] = []
+        groups, states = [], []
+        for i, (given, own) in enumerate(zip(self.param_groups, self._groups, strict=True)):
+            positions = [f"group {i}, parameter {j}" for j in range(len(given["params"]))]
+            names += given.get("param_names") or positions
+            groups += [own] * len(positions)
         self._sparse: dict[int, _Group] = {}
         for i, (name, param, group) in enumerate(zip(names, params, groups, strict=True)):
             grad = operands[count + i]

@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv. Pass PYTHON=... to choose the interpreter.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test boundscheck lint bench report
+
+demo: $(VENV)/has-demo
+	$(BIN)/python examples/digits.py
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+boundscheck: $(VENV)/has-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m pytest bench --benchmark-json=build/bench.json $(ARGS)
+
+# Rewrites the tables and the chart in docs/ from the last run of bench.
+report: $(VENV)/has-bench
+	$(BIN)/python bench/report.py build/bench.json
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@mkdir -p build && touch $@
