@@ -19,7 +19,7 @@ def _tally_part(part: Dataset, model: LinearModel) -> Tally:
     truth, guess = labels_of(part)[counted], model.predict(part)[counted]
     if (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
         raise ValueError(
-            "the labels are words in one of the training and test data, and numbers in the other"
+            "of the training and the test labels, one is words and the other numbers"
         )
     if model.classes is not None:
         return Counter(zip(truth.tolist(), guess.tolist(), strict=True))

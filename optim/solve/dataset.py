@@ -42,7 +42,7 @@ class Dataset:
 
     def __init__(self, X: Any, y: Any = None, sample_weight: Any = None) -> None:
         self.is_sparse = hasattr(X, "tocsr")
-        self.X: Any = _checked_sparse(X) if self.is_sparse else _checked_dense(X)
+        self.X: Any = (_checked_sparse if self.is_sparse else _checked_dense)(X)
         self.rows, self.width = self.X.shape
         if not self.rows:
             raise ValueError("X has no rows")

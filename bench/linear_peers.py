@@ -1,0 +1,162 @@
+"""Fits of one objective by each library, at the loosest tolerance that comes near enough."""
+
+import contextlib
+import functools
+import signal
+import time
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse
+import sklearn.linear_model
+from cells import Job
+from reference_losses import objective
+
+from optim.sklearn import LinearRegressor, LogisticRegression
+
+GAP = 1e-6
+TOLERANCES = 10 ** -np.arange(1, 12.5, 0.5)
+LARGEST_HESSIAN = 8000
+
+
+class Problem:
+    """The sum of the losses plus the L2 term with a free intercept, or the L1 term with none."""
+
+    def __init__(self, X, y, loss, l1, patience):
+        self.X, self.y, self.l1, self.patience = X, y, int(l1), patience
+        self.classes, self.loss = 1, loss
+        if loss == "logistic":
+            names, self.y = np.unique(y, return_inverse=True)
+            self.classes, self.loss = len(names), "softmax" if len(names) > 2 else loss
+        self.shared = {"l1_ratio": self.l1, "fit_intercept": not l1}
+
+    def value(self, coef, intercept):
+        return objective(self.loss, self.X, self.y, coef, intercept, self.l1, 1 - self.l1)[0]
+
+    def _fitted(self, model, X=None):
+        model.fit(self.X if X is None else X, self.y)
+        return model.coef_, model.intercept_
+
+    def _ours(self, **settings):
+        if self.classes > 1:
+            return LogisticRegression(**self.shared, **settings)
+        return LinearRegressor(self.loss, **self.shared, **settings)
+
+    @functools.cached_property
+    def minimum(self):
+        model = self._ours(warm_start=True)
+        started = time.perf_counter()
+        self._fitted(model)
+        self._seconds = time.perf_counter() - started
+        return self.value(*self._fitted(model.set_params(tol=1e-7)))
+
+    def by_optim(self):
+        model, minimum = self._ours(), self.minimum
+        job = Job(self._fitted, model).having(
+            verify=lambda: self.value(model.coef_, model.intercept_) <= minimum * (1 + GAP)
+        )
+        return job.having(seconds=self._seconds) if self._seconds > 5 else job
+
+    def by_peer(self, prepare):
+        """Skips a peer that cannot come near enough in three times the best peer's time."""
+        fit, goal = prepare(), self.minimum * (1 + GAP)
+        for tolerance in TOLERANCES:
+            started = time.perf_counter()
+            with warnings.catch_warnings(), contextlib.suppress(TimeoutError), _alarm(self.patience):
+                warnings.simplefilter("ignore")
+                found = fit(tolerance)
+                seconds = time.perf_counter() - started
+                if self.value(*found) <= goal:
+                    self.patience = min(self.patience, max(3 * seconds, 0.3))
+                    return Job(fit, tolerance).having(seconds=seconds)
+            if time.perf_counter() - started >= self.patience:
+                break
+        pytest.skip(f"not within {GAP} of the minimum in {self.patience:.2g} s")
+
+    def scikit_learn(self, solver):
+        def fit(tol, max_iter):
+            settings = {"solver": solver, "tol": tol, "max_iter": max_iter, **self.shared}
+            return self._fitted(sklearn.linear_model.LogisticRegression(**settings))
+
+        most = 10**5
+        if solver in ("sag", "saga"):  # they do not hear the alarm
+            started = time.perf_counter()
+            fit(0, 1)
+            most = int(2 * self.patience / (time.perf_counter() - started)) + 1
+        return functools.partial(fit, max_iter=max(most, 1))
+
+    def scikit_learn_regressor(self, solver):
+        models, rows = sklearn.linear_model, len(self.y)
+        if self.loss == "poisson":
+            build = functools.partial(models.PoissonRegressor, alpha=1 / rows, solver=solver)
+        elif self.l1:
+            build = functools.partial(models.Lasso, 1 / rows, fit_intercept=False, precompute=solver == "gram")
+        else:
+            build = functools.partial(models.Ridge, solver=solver)
+        return lambda tol: self._fitted(build(tol=tol, max_iter=5000))
+
+    def liblinear(self):
+        library = pytest.importorskip("liblinear.liblinearutil")
+        # Its own format is built outside the timing. -R leaves the intercept unpenalised.
+        data = library.problem(2.0 * self.y - 1, scipy.sparse.csr_matrix(self.X))
+        flags = "-s 6" if self.l1 else "-s 0 -B 1 -R"
+
+        def fit(tol):
+            model = library.train(data, library.parameter(f"{flags} -e {tol} -q"))
+            size, sign = model.get_nr_feature(), model.get_labels()[0]
+            w = sign * np.ctypeslib.as_array(model.w, (size + 1 - self.l1,))
+            return np.pad(w[:size], (0, self.X.shape[1] - size)), 0 if self.l1 else w[size]
+
+        return fit
+
+    @functools.cached_property
+    def _by_columns(self):
+        sparse = scipy.sparse.issparse(self.X)
+        return scipy.sparse.csc_matrix(self.X) if sparse else np.asfortranarray(self.X)
+
+    def skglm(self):
+        build, X = pytest.importorskip("skglm").SparseLogisticRegression, self._by_columns
+        settings = {"alpha": 1 / len(self.y), **self.shared, "l1_ratio": float(self.l1)}
+        self._fitted(build(**settings, max_iter=2, max_epochs=2), X)  # compiles
+        return lambda tol: self._fitted(build(**settings, tol=tol, max_iter=1000), X)
+
+    def glum(self):
+        build, X = pytest.importorskip("glum").GeneralizedLinearRegressor, self._by_columns
+        family = {"logistic": "binomial", "squared": "normal"}.get(self.loss, self.loss)
+        settings = {"alpha": 1 / len(self.y), "family": family, **self.shared}
+        return lambda tol: self._fitted(build(**settings, gradient_tol=tol, max_iter=1000), X)
+
+
+def peers(loss, l1, weights, classes):
+    """Each peer that minimises this objective, as a function of a Problem."""
+    small, found = weights <= LARGEST_HESSIAN, {}
+    if loss == "logistic":
+        solvers = ["newton-cholesky"] * small + ["newton-cg", "lbfgs", "sag", "saga"]
+        solvers = ["liblinear"] * (classes == 2) + ["saga"] if l1 else solvers
+        build = Problem.scikit_learn
+        if classes == 2:
+            found["LIBLINEAR"] = Problem.liblinear
+    else:
+        solvers = ["gram", "cd"] if l1 else ["auto", "lsqr"]
+        solvers = ["newton-cholesky", "lbfgs"] if loss == "poisson" else solvers
+        build = Problem.scikit_learn_regressor
+    found |= {f"scikit-learn {name}": functools.partial(build, solver=name) for name in solvers}
+    if classes <= 2 and small:
+        found["glum"] = Problem.glum
+    if classes == 2:
+        found["skglm"] = Problem.skglm
+    return found
+
+
+@contextlib.contextmanager
+def _alarm(seconds):
+    def ring(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
