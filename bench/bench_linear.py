@@ -37,22 +37,23 @@ def from_file(path):
     return X.toarray() if X.nnz > 0.3 * X.shape[0] * X.shape[1] else X, y
 
 
+@functools.lru_cache(maxsize=1)
+def problem(load, loss, l1, patience):
+    return Problem(*load(), loss, l1, patience)
+
+
 def fit_cell(section, name, load, width, classes, options, loss="logistic", l1=False):
-    problem = _Lazy(lambda: Problem(*load(), loss, l1, options.patience))
-    contenders = {OURS: lambda: problem.get().by_optim()}
-    for peer, prepare in peers(loss, l1, width * (classes if classes > 2 else 1), classes).items():
-        contenders[peer] = lambda prepare=prepare: problem.get().by_peer(functools.partial(prepare, problem.get()))
-    kind = "" if loss == "logistic" else f"{loss}, "
-    return Cell(section, f"{name}, {kind}{'L1' if l1 else 'L2'}", contenders)
+    name += f"{'' if loss == 'logistic' else ', ' + loss}, {'L1' if l1 else 'L2'}"
+    current = functools.partial(problem, load, loss, l1, options.patience)
 
+    def by_peer(peer, prepare):
+        key = f"tolerances/{options.patience}/{name}/{peer}"
+        return current().by_peer(prepare, options.memory, key)
 
-class _Lazy:
-    """Only the latest problem stays in memory."""
-
-    def __init__(self, build):
-        self.build = build
-
-    get = functools.lru_cache(maxsize=1)(lambda self: self.build())
+    contenders = {OURS: lambda: current().by_optim()}
+    for pair in peers(loss, l1, width * (classes if classes > 2 else 1), classes).items():
+        contenders[pair[0]] = functools.partial(by_peer, *pair)
+    return Cell(section, name, contenders)
 
 
 def epochs(library, path, l1):

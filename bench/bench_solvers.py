@@ -16,13 +16,13 @@ from optim.scipy import lbfgs
 
 
 def by_optim(fun, x0, iterations, bounds):
-    optim.minimize(fun, x0, bounds=bounds, tol=0, max_iterations=iterations, history=10)
+    return optim.minimize(fun, x0, 0, bounds, tol=0, max_iterations=iterations, history=10).nit
 
 
 def by_scipy(fun, x0, iterations, bounds, method="L-BFGS-B"):
     options = {"maxiter": iterations, "maxcor": 10, "gtol": 0, "ftol": 0}
     bounds = bounds and scipy.optimize.Bounds(*bounds)
-    scipy.optimize.minimize(fun, x0, jac=True, method=method, bounds=bounds, options=options)
+    return scipy.optimize.minimize(fun, x0, (), method, True, bounds=bounds, options=options).nit
 
 
 def by_liblbfgs(fun, x0, iterations, bounds):
@@ -34,12 +34,13 @@ def by_liblbfgs(fun, x0, iterations, bounds):
         library.fmin_lbfgs(into_buffer, x0, m=10, epsilon=0, max_iterations=iterations)
     except library.LBFGSError as error:
         assert "maximum number of iterations" in str(error)
+    return iterations
 
 
 def overhead(solve, size, bounds=None):
     """The time of an iteration outside the objective, which is a quadratic too hard to finish."""
     curvatures, x0 = np.geomspace(1, 1e6, size), np.ones(size)
-    iterations, inside, found = 200 if size <= 10_000 else 40 if size < 10**7 else 20, [0.0], []
+    iterations, inside, found = 200 if size <= 10_000 else 40, [0.0], []
 
     def fun(x, out=None):
         started = time.perf_counter()
@@ -50,8 +51,8 @@ def overhead(solve, size, bounds=None):
 
     def run():
         inside[0], started = 0.0, time.perf_counter()
-        solve(fun, x0, iterations, bounds)
-        found.append((time.perf_counter() - started - inside[0]) / iterations)
+        taken = solve(fun, x0, iterations, bounds)
+        found.append((time.perf_counter() - started - inside[0]) / taken)
 
     job = Job(run).having(figures=lambda: {"own_seconds": float(np.median(found[-9:]))})
     return job.having(seconds=size * 1e-6) if size >= 10**6 else job
@@ -123,7 +124,7 @@ def cells(options):
         contenders = {name: job(overhead, solve, size) for name, solve in solvers.items()}
         yield Cell(section, f"minimize, {size:,} variables", contenders)
     for size in 100, 100_000:
-        for label, bounds in ("SciPy method", None), ("SciPy method with bounds", (1e-3, 2)):
+        for label, bounds in ("SciPy method", None), ("SciPy method with bounds", (np.where(np.arange(size) % 3, -2, 1e-3), 2)):
             solvers = {OURS: job(by_scipy, method=lbfgs), "SciPy": by_scipy}
             contenders = {name: job(overhead, solve, size, bounds) for name, solve in solvers.items()}
             yield Cell(section, f"{label}, {size:,} variables", contenders)

@@ -25,7 +25,7 @@ def pytest_addoption(parser):
     add("--fashion-mnist", type=Path, metavar="FOLDER", help="its four .gz files")
     add("--shapes", help="time only steps on these arrays, as in 784x256,256,12*64x64")
     add("--turns", type=int, default=3, help="how often each contender is timed")
-    add("--patience", type=float, default=60, help="seconds allowed to one fit by a peer")
+    add("--patience", type=float, default=30, help="seconds allowed to one fit by a peer")
 
 
 def pytest_benchmark_update_machine_info(machine_info):
@@ -37,6 +37,7 @@ def pytest_benchmark_update_machine_info(machine_info):
 def pytest_generate_tests(metafunc):
     if "cell" in metafunc.fixturenames:
         options = metafunc.config.option
+        options.memory = metafunc.config.cache
         wanted = not options.shapes or metafunc.module.__name__ == "bench_steps"
         entries = [
             pytest.param(cell, name, turn, id=f"{cell.name} - {name} - {turn}")

@@ -16,7 +16,6 @@ from reference_losses import objective
 from optim.sklearn import LinearRegressor, LogisticRegression
 
 GAP = 1e-6
-TOLERANCES = 10 ** -np.arange(1, 12.5, 0.5)
 LARGEST_HESSIAN = 8000
 
 
@@ -58,21 +57,38 @@ class Problem:
         )
         return job.having(seconds=self._seconds) if self._seconds > 5 else job
 
-    def by_peer(self, prepare):
-        """Skips a peer that cannot come near enough in three times the best peer's time."""
-        fit, goal = prepare(), self.minimum * (1 + GAP)
-        for tolerance in TOLERANCES:
-            started = time.perf_counter()
-            with warnings.catch_warnings(), contextlib.suppress(TimeoutError), _alarm(self.patience):
+    def by_peer(self, prepare, memory, key):
+        """Skips a peer that cannot come near enough in twice the best peer's time.
+
+        The search for a tolerance is slow, so `memory` keeps its outcome between runs.
+        """
+        if (known := memory.get(key, None)) is None:
+            memory.set(key, known := self._loosest(prepare(self)))
+        tolerance, seconds = known
+        if tolerance is None:
+            pytest.skip(f"not within {GAP} of the minimum in {seconds:.2g} s")
+        self.patience = min(self.patience, max(2 * seconds, 0.1))
+        return Job(prepare(self), tolerance).having(seconds=seconds)
+
+    def _loosest(self, fit):
+        goal = self.minimum * (1 + GAP)
+
+        def attempt(tolerance):
+            started, found = time.perf_counter(), None
+            with warnings.catch_warnings(), _alarm(self.patience):
                 warnings.simplefilter("ignore")
                 found = fit(tolerance)
-                seconds = time.perf_counter() - started
-                if self.value(*found) <= goal:
-                    self.patience = min(self.patience, max(3 * seconds, 0.3))
-                    return Job(fit, tolerance).having(seconds=seconds)
-            if time.perf_counter() - started >= self.patience:
+            seconds = time.perf_counter() - started
+            return found is not None and self.value(*found) <= goal, seconds
+
+        for tolerance in 10.0 ** -np.arange(1, 13):
+            near, seconds = attempt(tolerance)
+            if near or seconds >= self.patience:
+                also_near, fewer = attempt(3 * tolerance)  # half a step back may do
+                if near or also_near:
+                    return (3 * tolerance, fewer) if also_near else (tolerance, seconds)
                 break
-        pytest.skip(f"not within {GAP} of the minimum in {self.patience:.2g} s")
+        return None, self.patience
 
     def scikit_learn(self, solver):
         def fit(tol, max_iter):
@@ -141,9 +157,9 @@ def peers(loss, l1, weights, classes):
         solvers = ["gram", "cd"] if l1 else ["auto", "lsqr"]
         solvers = ["newton-cholesky", "lbfgs"] if loss == "poisson" else solvers
         build = Problem.scikit_learn_regressor
-    found |= {f"scikit-learn {name}": functools.partial(build, solver=name) for name in solvers}
     if classes <= 2 and small:
         found["glum"] = Problem.glum
+    found |= {f"scikit-learn {name}": functools.partial(build, solver=name) for name in solvers}
     if classes == 2:
         found["skglm"] = Problem.skglm
     return found
@@ -158,5 +174,7 @@ def _alarm(seconds):
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
+    except (TimeoutError, SystemError):  # Numba turns the one into the other
+        pass
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

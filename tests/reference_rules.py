@@ -107,6 +107,10 @@ RULES = {
 }
 
 
+# The slope of each smooth penalty.
+PENALTIES = {"ridge": lambda w: w}
+
+
 class Reference:
     """One of the rules, with the library's `step`."""
 

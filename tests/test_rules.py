@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference_rules import RULES, Reference
+from reference_rules import PENALTIES, RULES, Reference
 
 import optim
+from optim_kernels.penalties import SMOOTH_PENALTIES
 from optim.strategies.registry import OPTIMIZERS
 
 
@@ -123,3 +124,14 @@ def test_zero_epsilon_makes_no_nan():
 def test_bad_settings(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("name", SMOOTH_PENALTIES)
+def test_smooth_penalties(name, rng):
+    w, penalty = rng.normal(size=40), SMOOTH_PENALTIES[name]
+    params = {"w": w.copy()}
+    optim.SGD(0.1, l2=2.0, penalty=name).step(params, {"w": np.zeros(40)})
+    assert params["w"] == pytest.approx(w - 0.2 * PENALTIES[name](w))
+    for point in w:
+        changes = np.subtract(penalty(point + 1e-6), penalty(point - 1e-6))
+        assert changes[:2] / 2e-6 == pytest.approx(penalty(point)[1:], abs=1e-6)

@@ -222,3 +222,12 @@ def test_state_is_the_slots_and_later_steps_allocate_nothing():
     opt.step(params, grads)
     assert tracemalloc.get_traced_memory()[1] - held < 5000
     tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", [(301, 203), (1, 60_001), (60_001, 1), (70_001,), (3, 20_001)])
+def test_large_arrays_in_crossed_layouts(shape, rng):
+    buffer, grad = rng.normal(size=(*shape, 2)), np.asfortranarray(rng.normal(size=shape))[::-1]
+    expected = buffer.copy()
+    expected[..., 0] -= 0.5 * grad
+    optim.SGD(0.5).step({"w": buffer[..., 0]}, {"w": grad})
+    assert np.array_equal(buffer, expected)

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_equal
 
 import optim
+from optim.runtime import pacing
 
 
 def trained(opt=None):
@@ -70,3 +71,17 @@ def test_the_default_follows_the_environment_and_affinity(monkeypatch):
         assert optim.get_num_threads() == 1
     finally:
         os.sched_setaffinity(0, cpus)
+
+
+@pytest.mark.parametrize("likely", [False, True])
+@pytest.mark.parametrize("slowdown", [0.8, 1.2])
+def test_a_loop_settles_on_the_faster_way(slowdown, likely, monkeypatch):
+    clock, choices = [0.0], []
+    monkeypatch.setattr(pacing, "perf_counter", lambda: clock[0])
+    pacer = pacing.Pacer(likely)
+    for _ in range(3000):
+        choices.append(pacer.shares())
+        clock[0] += 0.1
+        pacer.stepped()
+        clock[0] += slowdown if choices[-1] else 1.0
+    assert choices.count(slowdown < 1) > 2900

@@ -223,3 +223,17 @@ def test_bad_gradients_and_bad_extras():
     assert param.tolist() == [1, 0]
     with pytest.raises(ValueError, match="l1"):
         optim.torch.Adam([param], l1=-1)
+
+
+def test_the_profiler_sees_a_step_and_a_subclass_runs_hooks_once():
+    class Own(optim.torch.SGD):
+        def step(self):
+            return super().step()
+
+    calls, own = [], Own([torch.ones(1)])
+    own.register_step_post_hook(lambda *_: calls.append(1))
+    own.step()
+    with torch.autograd.profiler.profile() as profile:
+        optim.torch.SGD([torch.ones(1)]).step()
+    assert calls == [1]
+    assert "Optimizer.step#SGD.step" in [event.name for event in profile.function_events]

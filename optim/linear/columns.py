@@ -14,16 +14,21 @@ def with_matrix(dataset: Dataset, X: Any) -> Dataset:
 
 
 def used_columns(dataset: Dataset) -> tuple[Dataset, Any]:
-    """Leave out the empty columns, if nearly all are. Also returns an index of those that stay."""
-    if (
-        dataset.is_distributed
-        or not dataset.is_sparse
-        or dataset.width < 4 * dataset.entries + 1000
-    ):
+    """Leave out the empty columns, if they would take much of the time.
+
+    Also returns an index of those that stay.
+    """
+    if dataset.is_distributed or not dataset.is_sparse or dataset.width < dataset.entries / 4 + 1000:
         return dataset, slice(None)
-    X = dataset.X
-    columns, indices = np.unique(np.append(X.indices[: dataset.entries], 0), return_inverse=True)
-    parts = X.data[: dataset.entries], indices[:-1], X.indptr
+    X, used = dataset.X, np.zeros(dataset.width, bool)
+    indices = X.indices[: dataset.entries]
+    used[indices] = used[0] = True
+    columns = np.flatnonzero(used)
+    if len(columns) > 0.7 * dataset.width:
+        return dataset, slice(None)
+    numbers = np.empty(dataset.width, indices.dtype)  # only the pages that are written take memory
+    numbers[columns] = np.arange(len(columns))
+    parts = X.data[: dataset.entries], numbers[indices], X.indptr
     return with_matrix(dataset, type(X)(parts, (dataset.rows, len(columns)))), columns
 
 

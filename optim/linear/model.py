@@ -1,6 +1,7 @@
 """A fitted linear model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,9 @@ class LinearModel:
         """One for each row, or with several outputs a row of them."""
         if dataset.width != self.coef.shape[1]:
             raise ValueError(f"X has {dataset.width} features, but the model {self.coef.shape[1]}")
-        dataset, columns = used_columns(dataset)
+        columns: Any = slice(None)
+        if dataset.width > 4 * dataset.entries:  # else one pass is not worth the renumbering
+            dataset, columns = used_columns(dataset)
         x = np.vstack([self.coef.T[columns], self.intercept], dtype=np.float64)
         found = scores(dataset, x.reshape(-1), len(self.coef))
         return found[:, 0] if len(self.coef) == 1 else found

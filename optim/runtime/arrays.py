@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from optim_kernels.memory import address_of
-from optim_kernels.storage import BFLOAT16, FLOAT32, FLOAT64
+from optim_kernels.storage import BFLOAT16, FLOAT32, FLOAT64, assign
+from optim_kernels.tiles import tile_copier
 
 KERNEL_DTYPES = (FLOAT32, FLOAT64, BFLOAT16)
 Axes = tuple[int, ...]
+_TILED_SIZE = 50_000
 
 
 def memory_order(array: np.ndarray) -> Axes:
@@ -34,6 +36,19 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype, order: Axes | None = None) ->
     start = -address_of(memory) % 64
     flat = memory[start : start + size].view(dtype).reshape([shape[axis] for axis in order])
     return flat.transpose([order.index(axis) for axis in range(len(order))])
+
+
+def copy_between_layouts(target: np.ndarray, source: np.ndarray, team: int) -> None:
+    """`target[...] = source`. NumPy would walk a large transposed matrix against the cache."""
+    plain = target.dtype == source.dtype in (FLOAT32, FLOAT64) and target.ndim <= 2
+    if target.size < _TILED_SIZE or not (plain and target.flags.aligned and source.flags.aligned):
+        assign(target, source)
+        return
+    arrays = np.atleast_2d(target, source)
+    if abs(arrays[0].strides[0]) < abs(arrays[0].strides[1]):
+        arrays = arrays[0].T, arrays[1].T
+    views = ((address_of(array), *array.strides) for array in arrays)
+    tile_copier(target.dtype)(*views, arrays[0].shape, team)
 
 
 def real_array(value: Any, what: str) -> np.ndarray:

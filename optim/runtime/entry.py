@@ -10,7 +10,7 @@ from optim_kernels.memory import address_of
 from optim_kernels.storage import FLOAT64, assign
 from optim_kernels.update import MAX_SLOTS, Options, arithmetic_dtype, state_dtype
 
-from .arrays import KERNEL_DTYPES, is_flat, memory_order, real_array, writable_floats, zeros
+from .arrays import KERNEL_DTYPES, copy_between_layouts, is_flat, memory_order, real_array, writable_floats, zeros
 from .sparse import RowSparse, coalesced
 
 State = dict[str, np.ndarray]
@@ -137,9 +137,9 @@ class Entry:
     def is_staged(self) -> bool:
         return self.is_sparse or self.param_copy is not None or self.grad_copy is not None
 
-    def copy_in(self, param: Any, grad: Any, row: Any) -> None:
+    def copy_in(self, param: Any, grad: Any, row: Any, team: int) -> None:
         if self.param_copy is not None:
-            assign(self.param_copy, np.asarray(self._view(param)))
+            copy_between_layouts(self.param_copy, np.asarray(self._view(param)), team)
         grad = self._view(grad)
         if self.is_sparse:
             what = f"the gradient of {self.name!r}"
@@ -147,16 +147,16 @@ class Entry:
             row["index"], row["grad"] = address_of(self.touched), address_of(self.grad_copy)
             row["size"] = self.grad_copy.size
         elif self.grad_copy is not None:
-            assign(self.grad_copy, self._dense(grad))
+            copy_between_layouts(self.grad_copy, self._dense(grad), team)
 
-    def copy_out(self, param: Any, grad: Any) -> Any:
+    def copy_out(self, param: Any, grad: Any, team: int) -> Any:
         """Finish the step. Returns the parameter, which is a new object if it is a scalar."""
         if self.grad_copy is not None:
             self.zero_gradient(grad)
         if self.is_scalar:
             return type(param)(self.param_copy)
         if self.param_copy is not None:
-            assign(self._view(param), self.param_copy)
+            copy_between_layouts(self._view(param), self.param_copy, team)
         return param
 
     def zero_gradient(self, grad: Any) -> None:

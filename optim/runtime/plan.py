@@ -14,10 +14,14 @@ from optim_kernels.storage import widened
 from . import threads
 from .entry import Entry, Recipe, State
 from .operands import Operand, Operands
+from .pacing import Pacer
 
 # The norm of the finite gradient entries, whether all are finite, and the largest of them as a
 # multiple of what its rule can take.
 Measures = tuple[float, bool, float]
+
+# Bytes read and written: below the first threads never pay, and above the last they always do.
+_SHARED_BYTES, _LIKELY_BYTES, _CERTAIN_BYTES = 700_000, 8_000_000, 400_000_000
 
 
 class Framework(NamedTuple):
@@ -28,8 +32,7 @@ class Framework(NamedTuple):
     reader: int = NDARRAY
     team: Callable[[], int] = threads.team
     combine: Callable[[Measures], Measures] = lambda own: own  # with other processes' shards
-    # Below this many bytes read and written, waking another thread costs more than it saves.
-    shared_bytes: int = 4_000_000
+    wakes_threads: bool = True  # or else they are awake already
 
 
 class Batch:
@@ -114,6 +117,13 @@ class Plan:
         self._resized = {self._places[i][0] for i, entry in self._staged if entry.is_sparse}
         self.scalars = [i for i, entry in self._staged if entry.is_scalar]
         self.bind = self._operands.bind
+        size = max((batch.bytes for batch in self.batches), default=0)
+        paced = framework.wakes_threads and _SHARED_BYTES <= size < _CERTAIN_BYTES
+        self._pacer = Pacer(size >= _LIKELY_BYTES) if paced else None
+        self._shares = True
+
+    def _team(self, batch: Batch) -> int:
+        return self._framework.team() if batch.bytes >= _SHARED_BYTES and self._shares else 0
 
     def _watch(self, models: list[Any], operands: list[Any]) -> list[list[int]]:
         expected = [Operand()] * len(models)
@@ -163,6 +173,8 @@ class Plan:
 
         Returns the keys that had bad gradient entries, or None if the step was skipped.
         """
+        if self._pacer is not None:
+            self._shares = self._pacer.shares()
         if self._staged:
             self._copy_in(operands)
         clip = 1.0
@@ -173,22 +185,23 @@ class Plan:
                     entry.zero_gradient(grad)
                 return None
         bad = []
-        framework = self._framework
         for batch in self.batches:
             recipe = batch.recipe
-            team = framework.team() if batch.bytes >= framework.shared_bytes else 0
-            if stepping.step_batch(batch.address, recipe.lr, recipe.scale * clip, team):
+            if stepping.step_batch(batch.address, recipe.lr, recipe.scale * clip, self._team(batch)):
                 bad += [
                     batch.entries[row].name for row in np.flatnonzero(batch.rows["bad"]).tolist()
                 ]
         for i, entry in self._staged:
-            operands[i] = entry.copy_out(operands[i], operands[self._count + i])
+            team = self._team(self._places[i][0])
+            operands[i] = entry.copy_out(operands[i], operands[self._count + i], team)
+        if self._pacer is not None:
+            self._pacer.stepped()
         return bad
 
     def _copy_in(self, operands: list[Any]) -> None:
         for i, entry in self._staged:
             batch, row = self._places[i]
-            entry.copy_in(operands[i], operands[self._count + i], batch.rows[row])
+            entry.copy_in(operands[i], operands[self._count + i], batch.rows[row], self._team(batch))
         for batch in self._resized:
             batch.measure()
 
@@ -208,10 +221,9 @@ class Plan:
         return math.nan if self._skips and not (finite and factor * overflow <= 1) else factor
 
     def _measure(self, operands: list[Any]) -> Measures:
-        norm, limit, framework = 0.0, math.inf, self._framework
+        norm, limit = 0.0, math.inf
         for batch in self.batches:
-            team = framework.team() if batch.bytes >= framework.shared_bytes else 0
-            squares = stepping.sum_squares(batch.address, team)
+            squares = stepping.sum_squares(batch.address, self._team(batch))
             norm = math.hypot(norm, batch.recipe.scale * math.sqrt(squares))
             limit = min(limit, batch.limit)
         if norm <= limit:

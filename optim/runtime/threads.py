@@ -5,6 +5,7 @@ import operator
 import os
 import sys
 import threading
+import time
 
 import numpy as np
 
@@ -16,6 +17,7 @@ MAX_THREADS = 256
 _chosen: int | None = None
 _team: "_Team | None" = None
 _forked = False
+_default, _default_expires = 1, 0.0
 
 
 def set_num_threads(count: int | None) -> None:
@@ -74,8 +76,11 @@ class _Team:
 
 def team() -> int:
     """The team for a compiled loop that is worth sharing, or 0 to run it alone."""
-    global _team
-    workers = get_num_threads() - 1
+    global _team, _default, _default_expires
+    # Asking the system takes as long as a small step, so its answer is kept for a moment.
+    if _chosen is None and (now := time.perf_counter()) >= _default_expires:
+        _default, _default_expires = get_num_threads(), now + 0.002
+    workers = (_chosen or _default) - 1
     if workers == 0:
         return 0
     current = _team = _team or _Team()

@@ -15,7 +15,7 @@ from optim.runtime.plan import Plan, bad_gradient_error
 from optim.runtime.sparse import RowSparse
 from optim.strategies import rules
 
-from . import tensors
+from . import hooks, tensors
 
 EXTRAS = {
     name: getattr(rules.SGD, name)
@@ -121,6 +121,7 @@ class Fused(torch.optim.Optimizer):
                 self._groups[i] = new
             self._groups[i].recipe.lr = number("lr", float(group["lr"]))
 
+    @hooks.hooked_on_demand
     def step(self, closure: Any = None) -> Any:
         loss = None
         if closure is not None:

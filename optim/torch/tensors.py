@@ -70,7 +70,7 @@ def framework() -> Framework:
         stand_in=torch.Tensor.detach,
         reader=dlpack_reader(torch.Tensor),
         team=lambda: lend(torch.get_num_threads()),
-        shared_bytes=1_000_000,  # torch's threads are already awake
+        wakes_threads=False,
     )
 
 
