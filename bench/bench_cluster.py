@@ -30,7 +30,9 @@ def client(workers, memory_limit=None):
     distributed = pytest.importorskip("distributed")
     settings = {"threads_per_worker": 1, "memory_limit": memory_limit, "host": "127.0.0.1"}
     cluster = distributed.LocalCluster(n_workers=workers, **settings, dashboard_address=None)
-    return running.enter_context(distributed.Client(running.enter_context(cluster), set_as_default=False))
+    return running.enter_context(
+        distributed.Client(running.enter_context(cluster), set_as_default=False)
+    )
 
 
 def lazy_rows(rows, partition):
@@ -73,7 +75,9 @@ def by_optim(workers, rows, partition):
 def by_dask_glm(solver, rows, partition):
     algorithms, da = pytest.importorskip("dask_glm.algorithms"), pytest.importorskip("dask.array")
     X, y = held(2, rows, partition)
-    goal = on_cluster(client(2), LogisticRegression(fit_intercept=False).fit, X, y).objective_ * (1 + GAP)
+    goal = on_cluster(client(2), LogisticRegression(fit_intercept=False).fit, X, y).objective_ * (
+        1 + GAP
+    )
 
     def fit(iterations):
         settings = {"regularizer": "l2", "lamduh": 1.0, "max_iter": iterations}

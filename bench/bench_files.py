@@ -74,7 +74,9 @@ def cells(options):
     programs |= {f"optim train, {n}": (FIRST_FIT, files[n]) for n in ("a1a", "imdb") if n in files}
     for name, (codes, source) in programs.items():
         for cold in (False, True)[: 1 + ("imdb" not in name)]:
-            contenders = {each: job(process, code, each, source, cold) for each, code in codes.items()}
+            contenders = {
+                each: job(process, code, each, source, cold) for each, code in codes.items()
+            }
             yield Cell("Whole processes", name + ", empty cache" * cold, contenders)
 
 

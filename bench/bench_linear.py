@@ -21,7 +21,9 @@ def synthetic(rows, width, classes=2, per_row=None, form=np.asarray):
     rng = np.random.default_rng(rows + width)
     if per_row:
         columns = (width ** rng.random(rows * per_row)).astype(np.int32) - 1
-        X = scipy.sparse.csr_matrix((rng.random(len(columns)), columns, np.arange(rows + 1) * per_row), (rows, width))
+        X = scipy.sparse.csr_matrix(
+            (rng.random(len(columns)), columns, np.arange(rows + 1) * per_row), (rows, width)
+        )
         X.sum_duplicates()
         truth = rng.normal(size=(width, classes)) / np.sqrt(per_row)
     else:
@@ -59,10 +61,14 @@ def fit_cell(section, name, load, width, classes, options, loss="logistic", l1=F
 def epochs(library, path, l1):
     X, y = read(path)
     if library == OURS:
-        model = LogisticRegression(l1_ratio=l1, solver="gd", batch_size=1, learning_rate=1e-3, max_iter=10)
+        model = LogisticRegression(
+            l1_ratio=l1, solver="gd", batch_size=1, learning_rate=1e-3, max_iter=10
+        )
     else:
         settings = {"alpha": 1 / len(y), "learning_rate": "constant", "eta0": 1e-3, "tol": None}
-        model = sklearn.linear_model.SGDClassifier("log_loss", penalty="l1" if l1 else "l2", max_iter=10, **settings)
+        model = sklearn.linear_model.SGDClassifier(
+            "log_loss", penalty="l1" if l1 else "l2", max_iter=10, **settings
+        )
     return Job(model.fit, X, y)
 
 
@@ -116,10 +122,14 @@ def cells(options):
     section = "Epochs, prediction and scale"
     for name in sorted({"a9a", "imdb"} & set(files)):
         for l1 in 0, 1:
-            contenders = {each: job(epochs, each, files[name], l1) for each in (OURS, "SGDClassifier")}
+            contenders = {
+                each: job(epochs, each, files[name], l1) for each in (OURS, "SGDClassifier")
+            }
             yield Cell(section, f"10 epochs of SGD, {name}, L{2 - l1}", contenders)
         for times in 1, 10:
-            yield Cell(section, f"fit, {name} x {times}", {OURS: job(scaled_up, files[name], times)})
+            yield Cell(
+                section, f"fit, {name} x {times}", {OURS: job(scaled_up, files[name], times)}
+            )
     for name, load in {
         "20 x 50": job(synthetic, 20, 50),
         "200,000 x 50": job(synthetic, 200_000, 50),

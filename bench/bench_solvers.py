@@ -63,7 +63,9 @@ def standard_set():
         return scipy.optimize.minimize(fun, x0, jac=True, method="L-BFGS-B")
 
     def figures():
-        traces = [[traced(solve, *p)[1] for solve in (optim.minimize, theirs)] for p in PROBLEMS.values()]
+        traces = [
+            [traced(solve, *p)[1] for solve in (optim.minimize, theirs)] for p in PROBLEMS.values()
+        ]
         ours, peer = np.sum([evaluations_to_equal_accuracy(*pair) for pair in traces], axis=0)
         return {"note": f"{ours} evaluations to equal accuracy, SciPy {peer}"}
 
@@ -96,7 +98,9 @@ def weights_job(path, derivative, name="lbfgs", rate=0.0):
 
     def solve(callback=None):
         solver = optim.new_optimizer(options)
-        return solver.optimize_weights(start.copy(), derivative or optim.losses.Logistic(), data, callback=callback)
+        return solver.optimize_weights(
+            start.copy(), derivative or optim.losses.Logistic(), data, callback=callback
+        )
 
     goal = solve().fun * (1 + 1e-6)
     options.optimizer_name, options.learning_rate, options.max_iterations = name, rate, 10**6
@@ -113,7 +117,12 @@ def scipy_job(path):
         if intermediate_result.fun <= goal:
             raise StopIteration
 
-    settings = {"jac": True, "method": "L-BFGS-B", "callback": stop, "options": {"gtol": 0, "ftol": 0}}
+    settings = {
+        "jac": True,
+        "method": "L-BFGS-B",
+        "callback": stop,
+        "options": {"gtol": 0, "ftol": 0},
+    }
     return Job(scipy.optimize.minimize, objective, np.zeros(X.shape[1]), (X, y), **settings)
 
 
@@ -124,16 +133,25 @@ def cells(options):
         contenders = {name: job(overhead, solve, size) for name, solve in solvers.items()}
         yield Cell(section, f"minimize, {size:,} variables", contenders)
     for size in 100, 100_000:
-        for label, bounds in ("SciPy method", None), ("SciPy method with bounds", (np.where(np.arange(size) % 3, -2, 1e-3), 2)):
+        for label, bounds in (
+            ("SciPy method", None),
+            ("SciPy method with bounds", (np.where(np.arange(size) % 3, -2, 1e-3), 2)),
+        ):
             solvers = {OURS: job(by_scipy, method=lbfgs), "SciPy": by_scipy}
-            contenders = {name: job(overhead, solve, size, bounds) for name, solve in solvers.items()}
+            contenders = {
+                name: job(overhead, solve, size, bounds) for name, solve in solvers.items()
+            }
             yield Cell(section, f"{label}, {size:,} variables", contenders)
     yield Cell("Solvers", f"minimize, {len(PROBLEMS)} standard functions", {OURS: standard_set})
     for name, path in data_files(options).items():
         if name in ("a1a", "a9a"):
             for label, derivative in ("built-in loss", None), ("@njit derivative", logistic):
                 ours = job(weights_job, path, derivative)
-                contenders = {OURS: ours, ONE_THREAD: on_one_thread(ours), "SciPy": job(scipy_job, path)}
+                contenders = {
+                    OURS: ours,
+                    ONE_THREAD: on_one_thread(ours),
+                    "SciPy": job(scipy_job, path),
+                }
                 yield Cell("Solvers", f"optimize_weights by L-BFGS, {label}, {name}", contenders)
         if name == "a1a":
             descent = job(weights_job, path, None, "gd", 1.0)

@@ -32,9 +32,15 @@ def cell(section, label, rule, model, **keywords):
 def iteration(build, hidden):
     rng, params = np.random.default_rng(0), digits.new_network(784, hidden)
     # Fresh labels keep the gradients from vanishing.
-    X, labels, opt = rng.random((64, 784), np.float32), rng.integers(10, size=(97, 64)), build("Adam", 1e-5)
+    X, labels, opt = (
+        rng.random((64, 784), np.float32),
+        rng.integers(10, size=(97, 64)),
+        build("Adam", 1e-5),
+    )
     turns = iter(range(10**9))
-    return Job(lambda: opt.step(params, digits.loss_and_gradients(params, X, labels[next(turns) % 97])[1]))
+    return Job(
+        lambda: opt.step(params, digits.loss_and_gradients(params, X, labels[next(turns) % 97])[1])
+    )
 
 
 def embedding(library, touched):

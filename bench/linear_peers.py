@@ -107,7 +107,9 @@ class Problem:
         if self.loss == "poisson":
             build = functools.partial(models.PoissonRegressor, alpha=1 / rows, solver=solver)
         elif self.l1:
-            build = functools.partial(models.Lasso, 1 / rows, fit_intercept=False, precompute=solver == "gram")
+            build = functools.partial(
+                models.Lasso, 1 / rows, fit_intercept=False, precompute=solver == "gram"
+            )
         else:
             build = functools.partial(models.Ridge, solver=solver)
         return lambda tol: self._fitted(build(tol=tol, max_iter=5000))

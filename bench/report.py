@@ -49,7 +49,9 @@ def sections(run):
 
 
 def duration(seconds):
-    unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.0009995 else ("µs", 1e6)
+    unit, scale = (
+        ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.0009995 else ("µs", 1e6)
+    )
     return f"{seconds * scale:.3g} {unit}"
 
 
@@ -73,7 +75,9 @@ def draw(found, path):
             axes.plot(statistics.geometric_mean(ratios), len(names), "|", c="black", ms=14, mew=2)
             names.append(name.partition(",")[0])
     axes.axvline(1, c="tab:red", lw=1)
-    axes.set(xscale="log", yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    axes.set(
+        xscale="log", yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5)
+    )
     axes.set_xticks([0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100])
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_xlabel("speed against the fastest peer (dot: one case; bar: geometric mean)")

@@ -82,12 +82,19 @@ class Task:
     def by_torch(self, **flavour):
         (name, settings), tensors = TORCH[self.rule], self.tensors()
         module = pytest.importorskip("torch.optim")
-        return self._with_passes(getattr(module, name)(tensors, RATE, **settings, **flavour), tensors)
+        return self._with_passes(
+            getattr(module, name)(tensors, RATE, **settings, **flavour), tensors
+        )
 
     def by_deepspeed(self):
-        module, tensors = pytest.importorskip(f"deepspeed.ops.{DEEPSPEED[self.rule].lower()}"), self.tensors()
+        module, tensors = (
+            pytest.importorskip(f"deepspeed.ops.{DEEPSPEED[self.rule].lower()}"),
+            self.tensors(),
+        )
         build = getattr(module, f"DeepSpeedCPU{DEEPSPEED[self.rule]}")
-        return self._with_passes(build(tensors, RATE, weight_decay=0.01 * (self.rule == "adamw")), tensors)
+        return self._with_passes(
+            build(tensors, RATE, weight_decay=0.01 * (self.rule == "adamw")), tensors
+        )
 
     def _with_passes(self, optimizer, tensors):
         """torch does in passes of their own what our options do within the step."""
@@ -133,7 +140,8 @@ class Task:
         written = 1 + sum(slot.ndim for slot in opt.state_dict()["state"]["w"].values())
         size, cores = sum(map(np.prod, parse_shapes(self.shapes))), optim.get_num_threads()
         parts = [
-            [np.ones(size // cores, self.dtypes[0]) for _ in range(1 + written)] for _ in range(cores)
+            [np.ones(size // cores, self.dtypes[0]) for _ in range(1 + written)]
+            for _ in range(cores)
         ]
         pool = ThreadPoolExecutor(cores)
         return Job(lambda: list(pool.map(lambda part: _move(*part), parts)))

@@ -1,123 +1,195 @@
-"""Coordinate descent on a quadratic model with an L1 term."""
+"""Coordinate descent on a quadratic model with an L1 term, from the data's columns."""
 
 from typing import Any
 
 from numba.types import float64, uint64
 
-from .jit import SUMS, helper, kernel
+from .columns import column
+from .jit import SUMS, Function, helper, kernel, pasted
 from .penalties import soft_threshold
-from .rows import entry, span
+from .rows import scattered_sum
+from .vectors import add_times
 
 
 @helper(forceinline=True)
-def _best_value(value: float, slope: float, curvature: float, l1: float) -> float:
+def best_value(value: float, slope: float, curvature: float, l1: float) -> float:
     if not curvature > 0:
         return 0.0 if abs(slope) < l1 else value
     return soft_threshold(value - slope / curvature, l1 / curvature)
 
 
-@kernel(**SUMS)
-def descend_matrix(H: Any, slopes: Any, x: Any, l1: Any, sweeps: int) -> None:
-    """Sweep with the Hessian at hand until the signs settle, keeping `slopes` true to `x`."""
-    for _ in range(sweeps):
-        switched = False
-        for j in range(len(x)):
-            new = _best_value(x[j], slopes[j], H[j, j], l1[j])
-            if new != x[j]:
-                switched |= l1[j] > 0 and not new * x[j] > 0
-                change, row, x[j] = new - x[j], H[j], new
-                for k in range(len(row)):
-                    slopes[k] += change * row[k]
-        if not switched:
-            break
+# A `model` is (columns, chosen, h, share, metric). `chosen` numbers the weights, feature by feature.
+# `h[k]` is the rows' curvature for output k; with several outputs, `share` is 1 over the sum of a
+# row's h.
+#
+# A `state` is a change of the chosen weights, followed by the change of each output's scores, and
+# with several outputs by that of their mean under the row's probabilities. The model's curvature
+# between two states is their product weighted by `metric`.
 
 
-@kernel
-def count_columns(X: Any, rows: int, counts: Any) -> None:
-    for i in range(rows):
-        for k in range(*span(X, i)):
-            j, value = entry(X, i, k)
-            counts[j] += value != 0
+@pasted
+def _parts(model: Any, c: int, state: Any) -> Any:
+    columns, chosen, h, share, _ = model
+    k, size = chosen[c] % len(h), h.shape[1]
+    rows, values = column(columns, chosen[c] // len(h))
+    return rows, values, h[k], share, state[len(chosen) + k * size :], state[len(chosen) + h.size :]
 
 
-@kernel
-def copy_columns(
-    X: Any, rows: int, cursors: Any, advance: Any, out_rows: Any, out_values: Any
-) -> None:
-    """Transpose the columns that `advance`. The others write to one spare place, branch-free."""
-    for i in range(rows):
-        for k in range(*span(X, i)):
-            j, value = entry(X, i, k)
-            if value != 0:
-                at = uint64(cursors[j])
-                out_rows[at], out_values[at] = i, value
-                cursors[j] += advance[j]
+def _for_each_kind(loop: Function) -> Any:
+    """Compile `loop(parts, number, is_dense, has_mean)` four times, so that it tests neither flag."""
+    loop = helper(loop, forceinline=True, **SUMS)
+
+    def run(model: Any, c: int, state: Any, number: float) -> float:
+        parts = _parts(model, c, state)
+        is_dense, has_mean = len(parts[0]) == 0, len(parts[3]) > 0
+        if is_dense:
+            return loop(parts, number, True, True) if has_mean else loop(parts, number, True, False)
+        return loop(parts, number, False, True) if has_mean else loop(parts, number, False, False)
+
+    return helper(run, variant=loop.__name__, forceinline=True)
 
 
-# The kernels below work on copied columns, (starts, stops, rows, values), with the intercept's
-# column of ones among them. `h[k]` is the rows' curvature for output k, and `u[k]` the change of
-# their scores. With several outputs, `mean` is the change averaged over a row's probabilities, and
-# `share` is 1 over the sum of its h.
+@helper(forceinline=True, fastmath={"contract"})
+def _slope_term(parts: Any, at: Any, i: Any, has_mean: bool) -> float:
+    _, values, h, _, u, mean = parts
+    return values[at] * h[i] * (u[i] - mean[i] if has_mean else u[i])
 
 
-@helper(forceinline=True, **SUMS)
-def _model_slope(columns: Any, j: int, h: Any, u: Any, mean: Any) -> float:
-    starts, stops, rows, values = columns
-    total = 0.0
-    if len(mean):
-        for at in range(uint64(starts[j]), uint64(stops[j])):
-            total += values[at] * h[rows[at]] * (u[rows[at]] - mean[rows[at]])
-    else:
-        for at in range(uint64(starts[j]), uint64(stops[j])):
-            total += values[at] * h[rows[at]] * u[rows[at]]
+@scattered_sum
+def _sparse_slope(arguments: Any, at: Any) -> float:
+    parts, has_mean = arguments
+    return _slope_term(parts, at, uint64(parts[0][at]), has_mean)
+
+
+@_for_each_kind
+def _rows_slope(parts: Any, total: float, is_dense: bool, has_mean: bool) -> float:
+    length = uint64(len(parts[1]))
+    if not is_dense:
+        return total + _sparse_slope((parts, has_mean), uint64(0), length)
+    for i in range(length):
+        total += _slope_term(parts, i, i, has_mean)
     return total
 
 
-@helper(forceinline=True, **SUMS)
-def _shift(columns: Any, j: int, change: float, h: Any, u: Any, mean: Any, share: Any) -> None:
-    starts, stops, rows, values = columns
-    for at in range(uint64(starts[j]), uint64(stops[j])):
-        u[rows[at]] += change * values[at]
-    if len(mean):
-        for at in range(uint64(starts[j]), uint64(stops[j])):
-            mean[rows[at]] += change * values[at] * h[rows[at]] * share[rows[at]]
+@_for_each_kind
+def _rows_shift(parts: Any, change: float, is_dense: bool, has_mean: bool) -> float:
+    rows, values, h, share, u, mean = parts
+    for at in range(uint64(len(values))):
+        i, step = at if is_dense else uint64(rows[at]), change * values[at]
+        u[i] += step
+        if has_mean:
+            mean[i] += step * h[i] * share[i]
+    return change
 
 
-@kernel(**SUMS)
-def column_curvatures(columns: Any, chosen: Any, h: Any, share: Any, out: Any) -> None:
-    starts, stops, rows, values = columns
-    for c in range(len(chosen)):
-        j, own, total = chosen[c] // len(h), h[chosen[c] % len(h)], 0.0
-        for at in range(uint64(starts[j]), uint64(stops[j])):
-            curvature = own[rows[at]]
-            if len(share):
-                curvature *= max(1 - curvature * share[rows[at]], 0.0)
-            total += float64(values[at]) ** 2 * curvature
-        out[c] = total
+@_for_each_kind
+def _rows_curvature(parts: Any, total: float, is_dense: bool, has_mean: bool) -> float:
+    rows, values, h, share, _, _ = parts
+    for at in range(uint64(len(values))):
+        i = at if is_dense else uint64(rows[at])
+        own = h[i] * max(1 - h[i] * share[i], 0.0) if has_mean else h[i]
+        total += float64(values[at]) ** 2 * own
+    return total
 
 
-@kernel(**SUMS)
-def descend_columns(columns: Any, chosen: Any, order: Any, model: Any, x: Any, rows: Any) -> None:
-    """One sweep over the coordinates `chosen[order]`."""
-    start, slopes, curvatures, ridge, l1 = model
-    h, u, mean, share = rows
+@helper
+def _curvature_times(model: Any, c: int, state: Any) -> float:
+    """Entry c of the Hessian times the state's weights."""
+    return _rows_slope(model, c, state, model[-1][c] * state[c])
+
+
+@helper
+def _shift(model: Any, c: int, change: float, state: Any) -> None:
+    state[c] += _rows_shift(model, c, state, change)
+
+
+@kernel
+def column_curvatures(model: Any, out: Any) -> None:
+    metric = model[-1]
+    for c in range(len(out)):
+        out[c] = _rows_curvature(model, c, metric, metric[c])
+
+
+@kernel
+def descend_columns(model: Any, terms: Any, order: Any, x: Any, state: Any) -> None:
+    slopes, curvatures, l1 = terms
     for c in order:
-        j, k = chosen[c] // len(h), chosen[c] % len(h)
-        slope = (
-            slopes[c] + ridge[c] * (x[c] - start[c]) + _model_slope(columns, j, h[k], u[k], mean)
-        )
-        new = _best_value(x[c], slope, curvatures[c] + ridge[c], l1[c])
+        slope = slopes[c] + _curvature_times(model, c, state)
+        new = best_value(x[c], slope, curvatures[c], l1[c])
         if new != x[c]:
-            _shift(columns, j, new - x[c], h[k], u[k], mean, share)
+            _shift(model, c, new - x[c], state)
             x[c] = new
 
 
 @kernel(**SUMS)
-def keep_signs(columns: Any, chosen: Any, l1: Any, old: Any, x: Any, rows: Any) -> None:
-    """Put to zero each penalised weight whose sign is not that in `old`."""
-    h, u, mean, share = rows
+def curvature_between(metric: Any, a: Any, b: Any) -> float:
+    total = 0.0
+    for i in range(len(metric)):
+        total += metric[i] * a[i] * b[i]
+    return total
+
+
+@helper(**SUMS)
+def _slope_along(model: Any, terms: Any, x: Any, state: Any, direction: Any) -> float:
+    """Weights that are zero count as free to move, since the walk stops them at once."""
+    slopes, _, l1 = terms
+    total = curvature_between(model[-1], state, direction)
     for c in range(len(x)):
-        if l1[c] > 0 and x[c] != 0 and not x[c] * old[c] > 0:
-            j, k = chosen[c] // len(h), chosen[c] % len(h)
-            _shift(columns, j, -x[c], h[k], u[k], mean, share)
-            x[c] = 0.0
+        total += direction[c] * (slopes[c] + (l1[c] if x[c] > 0 else -l1[c] if x[c] < 0 else 0.0))
+    return total
+
+
+@kernel(**SUMS)
+def aim(model: Any, terms: Any, x: Any, state: Any, basis: Any, newest: int, out: Any) -> None:
+    """Fill `out` with the best step in the span of the last sweeps, if no sign changed.
+
+    `basis[newest]` is the state before the last sweep. It becomes that sweep's step, orthonormal
+    under the curvature to the other rows.
+    """
+    new, metric, l1 = basis[newest], model[-1], terms[2]
+    for i in range(len(new)):
+        new[i], out[i] = state[i] - new[i], 0.0
+    for c in range(len(x)):
+        if x[c] == 0 and l1[c] > 0 and new[c] != 0:
+            _shift(model, c, -new[c], new)
+    whole = curvature_between(metric, new, new)
+    for b in range(len(basis)):
+        if b != newest:
+            add_times(new, -curvature_between(metric, new, basis[b]), basis[b])
+    rest = curvature_between(metric, new, new)
+    scale = rest**-0.5 if rest > 1e-10 * whole > 0 else 0.0
+    for i in range(len(new)):
+        new[i] *= scale
+    for b in range(len(basis)):
+        add_times(out, -_slope_along(model, terms, x, state, basis[b]), basis[b])
+
+
+@kernel
+def walk(model: Any, terms: Any, x: Any, state: Any, direction: Any, order: Any) -> None:
+    """Move to the first minimum along `direction`, leaving at zero each weight that gets there.
+
+    `order` lists the weights that head for zero or are there, by the time of their arrival.
+    """
+    slopes, curvatures, l1 = terms
+    slope = _slope_along(model, terms, x, state, direction)
+    curvature = curvature_between(model[-1], direction, direction)
+    t = 0.0  # the point is always state + t * direction
+    for c in order:
+        speed = direction[c]
+        arrival = -x[c] / speed
+        slope_there = slope + (arrival - t) * curvature
+        if x[c] != 0 and not slope_there < 0:
+            break
+        along = _curvature_times(model, c, direction)
+        own = slopes[c] + _curvature_times(model, c, state) + arrival * along
+        own += l1[c] if x[c] > 0 else -l1[c] if x[c] < 0 else 0.0
+        slope, t = slope_there - speed * own, arrival
+        curvature += speed * (speed * curvatures[c] - 2 * along)
+        _shift(model, c, -speed, direction)
+        if x[c] != 0:
+            _shift(model, c, -x[c], state)
+        x[c] = direction[c] = 0.0
+    if slope < 0 < curvature:
+        t = min(t - slope / curvature, 2.0)
+    add_times(state, t, direction)
+    add_times(x, t, direction)

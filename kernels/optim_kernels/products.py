@@ -11,7 +11,7 @@ from numba.types import int64
 from . import lanes
 from .jit import by_type
 from .lanes import LANES
-from .rows import entry, is_dense, span
+from .rows import entry, is_dense, row_times, span
 
 
 @by_type
@@ -20,11 +20,7 @@ def forward(X: Any, first: Any, rows: Any, w: Any, z: Any) -> Any:
 
     def by_rows(X: Any, first: int, rows: int, w: Any, z: Any) -> None:
         for r in range(rows):
-            total = 0.0
-            for k in range(*span(X, first + r)):
-                j, value = entry(X, first + r, k)
-                total += value * w[j]
-            z[r] += total
+            z[r] += row_times(X, first + r, w)
 
     def by_columns(X: Any, first: int, rows: int, w: Any, z: Any) -> None:
         for j in range(X.shape[1]):

@@ -13,7 +13,7 @@ from .epochs import compiled_epoch
 from .jit import SUMS, by_type, helper, kernel
 from .memory import call, from_bits, prefetch
 from .penalties import soft_threshold
-from .rows import entry, is_dense, span
+from .rows import entry, is_dense, row_times, span
 
 
 @by_type
@@ -48,9 +48,12 @@ def stochastic_kernels(single: bool) -> Kernels:
         outputs = 1 if single else outputs
         for c in range(outputs):
             total, column = 0.0, w[c:]
-            for k in range(*span(X, i)):
-                j, value = entry(X, i, k)
-                total += value * (column[j] if single else column[int64(j) * outputs])
+            if single:
+                total = row_times(X, i, w)
+            else:
+                for k in range(*span(X, i)):
+                    j, value = entry(X, i, k)
+                    total += value * column[int64(j) * outputs]
             z[c] = scale * total + (
                 column[features * outputs] if len(w) > features * outputs else 0
             )

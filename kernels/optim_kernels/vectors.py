@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from .jit import SUMS, kernel
+from .jit import SUMS, helper, kernel
+
+
+@helper(forceinline=True, **SUMS)
+def add_times(total: Any, factor: float, other: Any) -> None:
+    for j in range(len(total)):
+        total[j] += factor * other[j]
 
 
 @kernel(**SUMS)

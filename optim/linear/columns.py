@@ -18,7 +18,11 @@ def used_columns(dataset: Dataset) -> tuple[Dataset, Any]:
 
     Also returns an index of those that stay.
     """
-    if dataset.is_distributed or not dataset.is_sparse or dataset.width < dataset.entries / 4 + 1000:
+    if (
+        dataset.is_distributed
+        or not dataset.is_sparse
+        or dataset.width < dataset.entries / 4 + 1000
+    ):
         return dataset, slice(None)
     X, used = dataset.X, np.zeros(dataset.width, bool)
     indices = X.indices[: dataset.entries]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 _CALL = 30_000  # the Python around a pass
 _ROUND = 30_000_000  # a round trip to the workers of a cluster
 _BLAS, _SCATTER = 0.015, 0.35  # a multiplication
+NARROW_SIDE = 200  # up to which our own product of the data with itself beats BLAS
 MAX_SIDE = 4096  # of a Hessian that is held in memory
 
 

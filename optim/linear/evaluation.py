@@ -18,9 +18,7 @@ def _tally_part(part: Dataset, model: LinearModel) -> Tally:
     counted = part.sample_weight > 0 if len(part.sample_weight) else slice(None)
     truth, guess = labels_of(part)[counted], model.predict(part)[counted]
     if (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
-        raise ValueError(
-            "of the training and the test labels, one is words and the other numbers"
-        )
+        raise ValueError("of the training and the test labels, one is words and the other numbers")
     if model.classes is not None:
         return Counter(zip(truth.tolist(), guess.tolist(), strict=True))
     error = guess - truth

@@ -205,9 +205,9 @@ def _start_in_row_space(objective: LinearObjective, settings: Settings, x: np.nd
         return np.asarray(part.toarray() if data.is_sparse else part, np.float64)
 
     factor, scale = factorised(sum((rows @ rows.T for rows in map(block, spans)), np.zeros(())))
-    features = np.tril(factor) / scale[:, None]
+    features = factor.T / scale[:, None]
     small = LinearObjective(
-        columns.with_matrix(data, features), objective.loss, objective.outputs, penalty
+        columns.with_matrix(data, features.copy()), objective.loss, objective.outputs, penalty
     )
     start = np.vstack([np.zeros((data.rows, objective.outputs)), x[data.width :]])
     quiet = dataclasses.replace(settings, checkpoint=None, callback=None, progress=False)

@@ -21,6 +21,7 @@ class Loss:
     formula: ClassVar[Any]
     classifies: ClassVar[bool] = False
     has_flat_parts: ClassVar[bool] = False
+    saturates: ClassVar[bool] = False  # its curvature dies away exponentially
     allowed_labels: ClassVar[str] = "finite numbers"
 
     def __init_subclass__(cls) -> None:
@@ -60,7 +61,7 @@ class Logistic(Loss):
     """`log(1 + exp(-s * z))`, where s is +1 for the label 1, and -1 for the label 0 or -1."""
 
     formula = formulas.logistic
-    classifies = True
+    classifies = saturates = True
     allowed_labels = "0 and 1, or -1 and 1"
 
     def allows(self, y: np.ndarray, outputs: int) -> NDArray[np.bool_]:
@@ -77,7 +78,7 @@ class Logistic(Loss):
 class Softmax(Loss):
     """`log(sum(exp(z))) - z[y]`, with a row of weights for each class 0, 1, ..."""
 
-    classifies = True
+    classifies = saturates = True
     allowed_labels = "whole numbers from 0, one for each row of the weights"
 
     def stage(self) -> int:
@@ -121,6 +122,7 @@ class Poisson(Loss):
     """Half the deviance of counts y with the mean `exp(z)`: `exp(z) - y + y * (log(y) - z)`."""
 
     formula = formulas.poisson
+    saturates = True
     allowed_labels = "at least 0"
 
     def allows(self, y: np.ndarray, outputs: int) -> NDArray[np.bool_]:

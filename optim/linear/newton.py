@@ -35,11 +35,9 @@ class SecondOrder(Descent):
     def start(self) -> None:
         super().start()
         self._floor = 1e-12 * abs(self.value)  # the minimum may be 0
-        self._last_value = self.value
 
     def aim(self, iteration: int) -> float:
         scale = max(abs(self.value), self._floor, 1e-300)
-        self.last_fall, self._last_value = abs(self._last_value - self.value) / scale, self.value
         self._estimate = self.solve_model(self._gap * scale) / scale
         return 1.0
 

@@ -88,7 +88,7 @@ class LinearObjective(DataObjective):
         self._hessian = hessian if self.size <= _PAST_SIDE else None
         return hessian
 
-    def hessian(self, diagonal: np.ndarray) -> np.ndarray:
+    def hessian(self, diagonal: np.ndarray | float) -> np.ndarray:
         hessian = self.hessian_sum() / self.dataset.total_weight
         hessian.flat[:: self.size + 1] += diagonal
         return hessian

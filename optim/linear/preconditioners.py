@@ -1,10 +1,11 @@
 """Approximations to the inverse Hessian, from the cheapest to the exact one."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
 
+from optim_kernels.triangles import scale_to_unit_diagonal, solve_scaled
 from optim_kernels.vectors import divide_centred
 
 from .objective import LinearObjective
@@ -13,28 +14,29 @@ Solve = Callable[[np.ndarray], np.ndarray]
 
 
 def factorised(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The lower Cholesky factor of a semidefinite matrix scaled to a unit diagonal, and the scale.
+    """The upper Cholesky factor of a semidefinite matrix scaled to a unit diagonal, and the scale.
 
     The matrix is overwritten. The scaling hides the units of the columns.
     """
-    diagonal = matrix.diagonal()
-    if not np.isfinite(diagonal).all():
-        raise OverflowError("the features are too large to square in float64; scale them down")
-    # Where there is no curvature at all, the step is a plain gradient step.
-    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    matrix *= scale
-    matrix *= scale[:, None]
-    for jitter in 1e-14, 1e-12, 1e-9, 1e-5, len(scale):
-        matrix.flat[:: len(scale) + 1] = 1 + jitter
-        factor, failed = dpotrf(matrix.T, lower=True, clean=False)
-        if not failed:
-            break
-    return factor, scale
+    matrix, scale = np.ascontiguousarray(matrix), np.empty(len(matrix))
+    if scale_to_unit_diagonal(matrix, scale):
+        for jitter in 1e-14, 1e-12, 1e-9, 1e-5, len(scale):
+            matrix.flat[:: len(scale) + 1] = 1 + jitter
+            # SciPy's LAPACK has threads of its own, which would fight those of NumPy's products.
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return np.linalg.cholesky(matrix.T).T.copy(), scale
+    raise OverflowError("the features are too large to square in float64; scale them down")
 
 
 def cholesky(matrix: np.ndarray) -> Solve:
     factor, scale = factorised(matrix)
-    return lambda vector: scale * dpotrs(factor, scale * vector, lower=True)[0]
+
+    def solve(vector: np.ndarray) -> np.ndarray:
+        out = np.empty(len(scale))
+        solve_scaled(factor, scale, np.ascontiguousarray(vector), out)
+        return out
+
+    return solve
 
 
 def whole(objective: LinearObjective, extra: np.ndarray) -> Solve:

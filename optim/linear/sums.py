@@ -15,7 +15,7 @@ from optim_kernels.memory import address_of
 from optim_kernels.storage import FLOAT64
 from optim_kernels.sweeps import BACKWARD, FORWARD, SPARE_ROWS, SQUARES, sweeper
 
-from .costs import Shape, prefers_blas
+from .costs import NARROW_SIDE, Shape, prefers_blas
 
 _SHARED_WORK = 60_000  # multiplications
 _WORK_TO_A_CALL = 1 << 29  # so that Ctrl-C is heard
@@ -50,8 +50,10 @@ class Sweeps:
     def _cut(self, parts: int, calls: int) -> Iterator[np.ndarray]:
         """Row boundaries that give each part of each call the same number of entries."""
         data, pieces = self.dataset, parts * calls
+        if pieces == 1:
+            return iter([np.array([0, data.rows])])
         cuts = np.arange(pieces + 1) * data.rows // pieces
-        if data.is_sparse and pieces > 1:
+        if data.is_sparse:
             shares = (np.arange(1, pieces) * (data.entries / pieces)).astype(data.X.indptr.dtype)
             cuts[1:-1] = data.X.indptr.searchsorted(shares)
         return (cuts[call * parts : (call + 1) * parts + 1] for call in range(calls))
@@ -134,13 +136,27 @@ class RowSums(Sweeps):
         return prefers_blas(Shape.of(self.dataset, self.outputs))
 
     def _gram(self, h: np.ndarray) -> np.ndarray:
-        if self._prefers_blas:
+        data, side = self.dataset, self.dataset.width + 1
+        if self._prefers_blas and side > NARROW_SIDE:
             return self._by_blas(np.flatnonzero(h > 0), lambda some: np.sqrt(h[some, None]), 1)
-        side, team = self.dataset.width + 1, threads.team() if self._shares else 0
-        parts = min(len(self._sums), max(threads.get_num_threads(), (1 << 16) // side**2))
+        work = data.entries * (side // 16 + 1 if self._prefers_blas else 50)
+        parts, team, h = 1, 0, read_only(np.ascontiguousarray(h))
+        if work >= 4 * _SHARED_WORK:
+            parts, team = (
+                max(threads.get_num_threads(), min((1 << 16) // side**2, 8)),
+                threads.team(),
+            )
+        calls = self._cut(parts, work // _WORK_TO_A_CALL + 1)
+        if self._prefers_blas:
+            total, padded = np.zeros((side, side)), side + -side % LANES
+            blocks = zeros((parts, max(4096 // padded, 32), padded), FLOAT64)
+            for cuts in calls:
+                sums = np.zeros((parts, padded, padded))
+                gram.narrow_gram(data.matrix, h, cuts, blocks, sums, total, team)
+            return total
         sums = np.zeros((parts, side, side))
-        for cuts in self._cut(parts, 50 * self.dataset.entries // _WORK_TO_A_CALL + 1):
-            gram.add_half_gram(self.dataset.matrix, read_only(h), cuts, sums, team)
+        for cuts in calls:
+            gram.add_half_gram(data.matrix, h, cuts, sums, team)
         half = sums.sum(axis=0)
         return half + half.T
 

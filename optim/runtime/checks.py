@@ -32,7 +32,8 @@ def number(
 
 
 def count(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
-    whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
+    whole = isinstance(value, (int, numbers.Integral))
+    whole = whole or (isinstance(value, float) and value.is_integer())
     if not whole or not least <= value <= most:
         limit = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
         raise ValueError(f"{name} must be a whole number {limit}, not {value!r}")

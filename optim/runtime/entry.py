@@ -10,7 +10,15 @@ from optim_kernels.memory import address_of
 from optim_kernels.storage import FLOAT64, assign
 from optim_kernels.update import MAX_SLOTS, Options, arithmetic_dtype, state_dtype
 
-from .arrays import KERNEL_DTYPES, copy_between_layouts, is_flat, memory_order, real_array, writable_floats, zeros
+from .arrays import (
+    KERNEL_DTYPES,
+    copy_between_layouts,
+    is_flat,
+    memory_order,
+    real_array,
+    writable_floats,
+    zeros,
+)
 from .sparse import RowSparse, coalesced
 
 State = dict[str, np.ndarray]

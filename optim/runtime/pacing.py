@@ -47,5 +47,7 @@ class Pacer:
                 periods[shared].append(self._starts[i + 1] - self._starts[i])
         upset = median(periods[not self._likely]) < 0.99 * median(periods[self._likely])
         choice = self._likely != upset
-        self._rest = min(4 * self._rest, _LONGEST_REST) if choice == self._choice else _SHORTEST_REST
+        self._rest = (
+            min(4 * self._rest, _LONGEST_REST) if choice == self._choice else _SHORTEST_REST
+        )
         self._choice, self._wait, self._starts = choice, self._rest, []

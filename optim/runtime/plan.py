@@ -187,7 +187,9 @@ class Plan:
         bad = []
         for batch in self.batches:
             recipe = batch.recipe
-            if stepping.step_batch(batch.address, recipe.lr, recipe.scale * clip, self._team(batch)):
+            if stepping.step_batch(
+                batch.address, recipe.lr, recipe.scale * clip, self._team(batch)
+            ):
                 bad += [
                     batch.entries[row].name for row in np.flatnonzero(batch.rows["bad"]).tolist()
                 ]
@@ -201,7 +203,9 @@ class Plan:
     def _copy_in(self, operands: list[Any]) -> None:
         for i, entry in self._staged:
             batch, row = self._places[i]
-            entry.copy_in(operands[i], operands[self._count + i], batch.rows[row], self._team(batch))
+            entry.copy_in(
+                operands[i], operands[self._count + i], batch.rows[row], self._team(batch)
+            )
         for batch in self._resized:
             batch.measure()
 

@@ -1,6 +1,6 @@
 """The options of a solver."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from optim.runtime.checks import count, number
@@ -24,7 +24,7 @@ class OptimizerOptions:
     seed: int = 0  # of the order in which mini-batches take the rows
 
     def __setattr__(self, name: str, value: Any) -> None:
-        kinds = {field.name: field.type for field in fields(self)}
+        kinds = OptimizerOptions.__annotations__
         if name not in kinds:
             raise AttributeError(f"OptimizerOptions has no {name!r}; it has {', '.join(kinds)}")
         if name == "regularization_scheme":

@@ -1,0 +1,69 @@
+"""Copying some of the data's columns, and reading the copy.
+
+`columns` is (starts, stops, rows, values). A column that starts past the end of `rows` is dense: it
+has a value for every row, and its loops vectorise.
+"""
+
+from typing import Any
+
+from numba.types import int64, uint64
+
+from .jit import kernel, pasted
+from .rows import entry, span
+from .team import shared
+
+
+@pasted
+def column(columns: Any, j: int) -> Any:
+    starts, stops, rows, values = columns
+    return rows[starts[j] : stops[j]], values[starts[j] : stops[j]]
+
+
+def _count(part: int, X: Any, cuts: Any, counts: Any, sizes: Any) -> None:
+    counts, sizes = counts[part], sizes[part]
+    for i in range(cuts[part], cuts[part + 1]):
+        for k in range(*span(X, i)):
+            j, value = entry(X, i, k)
+            counts[j] += value != 0
+            sizes[j] += abs(value)
+
+
+def _copy(part: int, X: Any, cuts: Any, wanted: Any, cursors: Any, out: Any) -> None:
+    (kinds, listed), (rows, values) = wanted, out
+    cursors, spare = cursors[part], len(rows) - 1 - part
+    for i in range(cuts[part], cuts[part + 1]):
+        for k in range(*((uint64(0), uint64(len(listed))) if len(listed) else span(X, i))):
+            j, value = entry(X, i, uint64(listed[k]) if len(listed) else k)
+            if kinds[j] != LEFT_OUT and value != 0:
+                is_sparse, at = kinds[j] == SPARSE, int64(cursors[j])
+                rows[uint64(at if is_sparse else spare)] = i
+                values[uint64(at if is_sparse else at + i)] = value
+                cursors[j] = at + is_sparse
+
+
+LEFT_OUT, SPARSE, DENSE = range(3)
+_count_parts, _copy_parts = shared(_count), shared(_copy)
+
+
+@kernel
+def count(X: Any, cuts: Any, counts: Any, sizes: Any, team: int) -> None:
+    """For each part of the rows, each column's number of non-zeros and the sum of their sizes."""
+    _count_parts(team, len(counts), (X, cuts, counts, sizes))
+
+
+@kernel
+def copy(X: Any, cuts: Any, wanted: Any, cursors: Any, out: Any, team: int) -> None:
+    """`wanted` is each column's kind and, for dense data, a list of those that are not left out.
+
+    `cursors` says where each part starts writing each column. The rows end in a spare for each.
+    """
+    _copy_parts(team, len(cursors), (X, cuts, wanted, cursors, out))
+
+
+@kernel
+def spread(columns: Any, features: Any, out: Any) -> None:
+    """Write the columns into the rows of `out`, which is zeros."""
+    for c in range(len(features)):
+        rows, values = column(columns, features[c])
+        for at in range(len(values)):
+            out[c, int64(rows[at]) if len(rows) else at] = values[at]

@@ -1,0 +1,54 @@
+"""A float32 copy of the columns that an L1 fit is working on."""
+
+import numpy as np
+
+from optim.runtime import threads
+from optim.solve.dataset import Dataset
+from optim_kernels import columns as kernels
+
+_SHARED_ENTRIES = 100_000
+_DENSE_SHARE = 0.3  # of the rows; such a column is faster to sweep whole
+
+
+class WorkingColumns:
+    """The last column is the intercept's. `sizes` is the mean size of each one's non-zeros."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._data, parts = data, 1
+        if data.entries >= _SHARED_ENTRIES:
+            parts = min(threads.get_num_threads(), data.entries // (8 * data.width) + 1)
+        self._cuts = np.arange(parts + 1) * data.rows // parts
+        self._team = threads.team() if parts > 1 else 0
+        self._counts = np.zeros((parts, data.width + 1), np.int64)
+        sizes = np.zeros(self._counts.shape)
+        kernels.count(data.matrix, self._cuts, self._counts, sizes, self._team)
+        self._counts[0, -1] = sizes[0, -1] = data.rows
+        self.entries = self._counts.sum(axis=0)
+        self.sizes = sizes.sum(axis=0) / np.maximum(self.entries, 1)
+        self._kinds = np.zeros(data.width + 1, np.uint8)
+        self.arrays: tuple[np.ndarray, ...] = ()
+
+    def has(self, features: np.ndarray) -> bool:
+        return bool(self.arrays) and bool(self._kinds[features].all())
+
+    def copy(self, features: np.ndarray) -> None:
+        """Hold these columns, which are in rising order, and no others."""
+        data, self.arrays, parts = self._data, (), len(self._counts)
+        is_dense = self.entries[features] >= _DENSE_SHARE * data.rows
+        sparse, dense = features[~is_dense], features[is_dense]
+        self._kinds[:] = kernels.LEFT_OUT
+        self._kinds[sparse], self._kinds[dense] = kernels.SPARSE, kernels.DENSE
+        starts, stops = np.zeros((2, data.width + 1), np.int64)
+        stops[sparse] = np.cumsum(self.entries[sparse])
+        starts[sparse] = stops[sparse] - self.entries[sparse]
+        first_dense = self.entries[sparse].sum() + parts
+        starts[dense] = first_dense + data.rows * np.arange(len(dense))
+        stops[dense] = starts[dense] + data.rows
+        cursors = np.tile(starts, (parts, 1))
+        cursors[1:, sparse] += np.cumsum(self._counts[:-1, sparse], axis=0)
+        rows = np.empty(first_dense, np.uint16 if data.rows <= 1 << 16 else np.uint32)
+        values = np.zeros(first_dense + data.rows * len(dense), np.float32)
+        wanted = self._kinds, features[: 0 if data.is_sparse else features.searchsorted(data.width)]
+        kernels.copy(data.matrix, self._cuts, wanted, cursors, (rows, values), self._team)
+        values[starts[-1] : stops[-1]] = 1
+        self.arrays = starts, stops, rows, values
