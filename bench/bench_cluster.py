@@ -14,7 +14,8 @@ from linear_peers import GAP
 
 from optim.sklearn import LogisticRegression
 
-WIDTH, CAP = 50, 500_000_000
+WIDTH, CAP = 50, 1_000_000_000
+NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 pytestmark = pytest.mark.filterwarnings("ignore")
 running = contextlib.ExitStack()
 
@@ -29,7 +30,7 @@ def stop_the_clusters():
 def client(workers, memory_limit=None):
     distributed = pytest.importorskip("distributed")
     settings = {"threads_per_worker": 1, "memory_limit": memory_limit, "host": "127.0.0.1"}
-    cluster = distributed.LocalCluster(n_workers=workers, **settings, dashboard_address=None)
+    cluster = distributed.LocalCluster(n_workers=workers, **settings, scheduler_kwargs=NO_DASHBOARD)
     return running.enter_context(
         distributed.Client(running.enter_context(cluster), set_as_default=False)
     )
@@ -103,12 +104,12 @@ def spilling():
 
 
 def memory_mapped():
-    folder, rows = running.enter_context(tempfile.TemporaryDirectory()), 4 * CAP // (8 * WIDTH)
+    folder, rows = running.enter_context(tempfile.TemporaryDirectory()), 2 * CAP // (8 * WIDTH)
     X = np.lib.format.open_memmap(f"{folder}/X.npy", "w+", float, (rows, WIDTH))
     np.random.default_rng(0).standard_normal(out=X)
     np.save(f"{folder}/y.npy", X[:, 0] + np.random.default_rng(1).logistic(size=rows) > 0)
     code = f"""
-import resource; resource.setrlimit(resource.RLIMIT_DATA, ({2 * CAP},) * 2)
+import resource; resource.setrlimit(resource.RLIMIT_DATA, ({CAP},) * 2)
 import numpy as np; from optim.sklearn import LogisticRegression
 assert LogisticRegression().fit(np.load("X.npy", "r"), np.load("y.npy")).result_.success
 """
@@ -117,13 +118,13 @@ assert LogisticRegression().fit(np.load("X.npy", "r"), np.load("y.npy")).result_
 
 def cells(options):
     section, job = "Scaling out", functools.partial
-    for rows in 400_000, 8_000_000:
+    for rows in 400_000, 6_000_000:
         size = rows, rows // 8
         contenders = {OURS: job(by_optim, 2, *size), ONE_THREAD: job(by_optim, 1, *size)}
         for solver in ("newton", "lbfgs", "admm") if rows < 10**6 else ("newton",):
             contenders[f"dask-glm {solver}"] = job(by_dask_glm, solver, *size)
         yield Cell(section, f"two workers, {rows:,} x {WIDTH} in 8 partitions", contenders)
-    yield Cell(section, "2 GB on two workers capped at 0.5 GB each", {OURS: spilling})
+    yield Cell(section, "4 GB on two workers capped at 1 GB each", {OURS: spilling})
     yield Cell(section, "2 GB memory-mapped, in a process capped at 1 GB", {OURS: memory_mapped})
 
 

@@ -1,5 +1,7 @@
 """Data sets whose parts Dask holds. Workers run the ordinary kernels; only sums travel."""
 
+import copy
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -62,7 +64,7 @@ def _each(
     return [_task(_on_part, name, call, *own) for name, own in zip(names, inputs, strict=True)]
 
 
-def _kept(tasks: list[Any]) -> list[Any]:
+def _kept(tasks: Sequence[Any]) -> Sequence[Any]:
     """On a cluster, hold the results on the workers, which recompute any that they lose."""
     on_cluster = hasattr(getattr(dask.base.get_scheduler(), "__self__", None), "scheduler_info")
     return list(dask.persist(*tasks)) if on_cluster else tasks
@@ -109,6 +111,12 @@ def _new_part(X: Any, y: Any = None, sample_weight: Any = None) -> Dataset | Non
     return Dataset(X.astype(np.float64) if is_boxed else X, y, sample_weight)
 
 
+def _in_turn(value: Any, calls: Any) -> Any:
+    for function, arguments in calls:
+        value = function(value, *arguments)
+    return value
+
+
 def _describe(part: Dataset | None) -> Any:
     return part and (part.rows, part.entries, part.total_weight, part.width, part.is_sparse)
 
@@ -130,33 +138,41 @@ class DaskDataset(Dataset):
         dataset._hold(names, parts)
         return dataset
 
-    def _hold(self, names: Sequence[str], parts: list[Any]) -> None:
-        parts = _kept(parts)
-        facts = dask.compute(*(_task(_describe, part) for part in parts))
-        filled = [found for found in zip(names, parts, facts, strict=True) if found[2]]
+    def _hold(self, names: Sequence[str], parts: Sequence[Any]) -> None:
+        self._names, self._parts = names, _kept(parts)
+        self._changes: tuple[Any, ...] = ()
+        self._survey()
+
+    def _survey(self) -> None:
+        found = zip(self._names, self._parts, self.gather(_describe), strict=True)
+        filled = [(name, part, facts) for name, part, facts in found if facts]
         if not filled:
             raise ValueError("X has no rows")
         self._names, self._parts, facts = zip(*filled, strict=True)
         rows, entries, weights, widths, sparse = zip(*facts, strict=True)
         for name, width in zip(self._names, widths, strict=True):
             if width != widths[0]:
-                raise ValueError(
-                    f"{name} has {width} features, but {self._names[0]} has {widths[0]}"
-                )
+                first = f"{self._names[0]} has {widths[0]}"
+                raise ValueError(f"{name} has {width} features, but {first}")
         self.rows, self.entries, self.total_weight = sum(rows), sum(entries), sum(weights)
         self.width, self.is_sparse = widths[0], all(sparse)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DaskDataset.from_parts, (self._names, list(self._parts))
+        return object.__new__, (DaskDataset,), vars(self)
 
     def recheck(self) -> None:
         """Nobody but the workers holds the parts."""
 
     def tasks(self, function: Callable, *arguments: Any) -> list[Any]:
-        return _each(self._names, [(part,) for part in self._parts], function, *arguments)
+        calls = (*self._changes, (function, arguments))
+        return _each(self._names, [(part,) for part in self._parts], _in_turn, calls)
 
     def map(self, function: Callable[..., Dataset], *arguments: Any) -> "DaskDataset":
-        return self.from_parts(self._names, self.tasks(function, *arguments))
+        """Each task makes the change anew, since workers would count a kept one as a second copy."""
+        changed = copy.copy(self)
+        changed._changes += ((function, arguments),)
+        changed._survey()
+        return changed
 
     def gather(self, function: Callable, *arguments: Any) -> list[Any]:
         return list(dask.compute(*self.tasks(function, *arguments)))
@@ -174,15 +190,15 @@ def _add(*terms: Any) -> Any:
 def _part_sums(part: Dataset, sums: Callable, arguments: Any, point: Any, then: Any) -> Any:
     """Each task finds the curvature anew and keeps nothing, so a lost worker loses nothing."""
     rows = sums(part, *arguments)
-    found = rows.loss_and_gradient(*point)
-    return found if then is None else then(rows)
+    return *rows.loss_and_gradient(*point), 0 if then is None else then(rows)
 
 
 class _Sums:
-    """Stands in for the sums of one process. Each call is one round."""
+    """Stands in for the sums of one process. A call is one round at most."""
 
     def __init__(self, dataset: DaskDataset, sums: Callable, arguments: Any) -> None:
         self._dataset, self._sums, self._arguments = dataset, sums, arguments
+        self._hessian, self._expects_hessian = None, False
 
     def _round(self, then: Any) -> Any:
         terms = self._dataset.tasks(_part_sums, self._sums, self._arguments, self._point, then)
@@ -191,12 +207,27 @@ class _Sums:
         return terms[0].compute(optimize_graph=False)
 
     def loss_and_gradient(self, x: np.ndarray, caution: float) -> Any:
-        self._point = x.copy(), caution
-        loss, gradient = self._round(None)
+        """If the last point's Hessian was wanted, this one's comes along."""
+        self._point, expected, self._expects_hessian = (
+            (x.copy(), caution),
+            self._expects_hessian,
+            False,
+        )
+        loss, gradient, hessian = self._round(
+            operator.methodcaller("hessian") if expected else None
+        )
+        self._hessian = hessian if expected else None
         return loss, np.array(gradient)
 
+    def hessian(self) -> np.ndarray:
+        self._expects_hessian = True
+        return self._ask("hessian") if self._hessian is None else np.array(self._hessian)
+
+    def _ask(self, method: str, *arguments: Any) -> np.ndarray:
+        return np.array(self._round(operator.methodcaller(method, *arguments))[2])
+
     def __getattr__(self, method: str) -> Callable:
-        return lambda *arguments: np.array(self._round(operator.methodcaller(method, *arguments)))
+        return functools.partial(self._ask, method)
 
 
 def _apply_to_block(X: Any, function: Callable, model: Any, like: np.ndarray) -> np.ndarray:

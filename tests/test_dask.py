@@ -19,7 +19,8 @@ UNEVEN = (5, 0, 195, 1, 40, 59, 50, 50, 50, 50, 100)
 @pytest.fixture(scope="module")
 def cluster():
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
-    with distributed.LocalCluster(**settings, dashboard_address=None) as started:
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**settings, scheduler_kwargs=quiet) as started:
         yield started
 
 
@@ -96,6 +97,25 @@ def test_a_killed_worker_changes_nothing(client):
     assert np.array_equal(fit_weights(data, kill), unbroken)
     assert killed
     assert unbroken == pytest.approx(fit_weights(optim.Dataset(X, y)), abs=1e-6)
+
+
+@pytest.mark.parametrize("partitions", [4, 20])
+def test_rounds_and_bytes_follow_the_manual(partitions):
+    """Counts what tasks return, on the local scheduler."""
+    from dask.callbacks import Callback
+
+    rounds = []
+
+    def record(key, result, *_):
+        if isinstance(result, tuple) and len(result) == 3:
+            rounds[-1].append(sum(np.asarray(part).nbytes for part in result))
+
+    X, y = make("logistic", 2000, 30)
+    with Callback(start=lambda graph: rounds.append([]), posttask=record):
+        model = LogisticRegression().fit(da.from_array(X, (2000 // partitions, -1)), y)
+    additions = 1 if partitions <= 8 else -(-partitions // 8) + 1
+    assert len(rounds) == 4 + model.n_iter_[0] + 2
+    assert rounds[-1] == [8 * (1 + 31 + 31**2)] * (partitions + additions)
 
 
 def test_a_bad_partition_is_named(client):

@@ -12,24 +12,10 @@ from .storage import load, machine_type
 from .team import shared
 from .update import MAX_CONSTANTS, ROW, read_row, read_shared
 
-CHUNK = 1 << 14  # elements
 _ROW_BYTES = ROW.itemsize
 
-BATCH = np.dtype(
-    [
-        (name, "i8")
-        for name in (
-            "rows",
-            "count",
-            "settings",
-            "constants",
-            "prepare",
-            "update",
-            "square",
-            "sums",
-        )
-    ]
-)
+_FIELDS = "rows count chunk settings constants prepare update square sums"
+BATCH = np.dtype([(name, "i8") for name in _FIELDS.split()])
 _batch = record_reader(BATCH)
 
 
@@ -38,10 +24,15 @@ def row_ends(sizes: np.ndarray) -> np.ndarray:
     return np.cumsum((sizes + 63) // 64 * 64)
 
 
+def chunk_size(elements: int) -> int:
+    """Small chunks balance a short job between the threads, and large ones are cheaper to claim."""
+    return 1 << 12 if elements < 300_000 else 1 << 14
+
+
 def _visit(chunk: int, batch_address: int, function: int, argument: int, sparse: bool) -> None:
     """Call `function` on each run of elements in one chunk."""
     batch = _batch(batch_address, 0)
-    low, high = chunk * CHUNK, (chunk + 1) * CHUNK
+    low, high = chunk * batch.chunk, (chunk + 1) * batch.chunk
     i, past = 0, batch.count
     while i < past:  # find the first row that ends after `low`
         middle = (i + past) >> 1
@@ -87,7 +78,7 @@ def step_batch(batch_address: int, lr: float, scale: float, team: int) -> int:
                 constants = batch.constants + 8 * MAX_CONSTANTS * i
                 call(batch.prepare, (batch.settings, row.count, constants))
             row.constants, carry[0] = constants, h.carry
-    chunks = (read_row(batch.rows, batch.count - 1).end + CHUNK - 1) // CHUNK
+    chunks = (read_row(batch.rows, batch.count - 1).end + batch.chunk - 1) // batch.chunk
     _visit_chunks(team, chunks, (batch_address, batch.update, batch.settings, True))
     bad = 0
     for i in range(batch.count):
@@ -99,7 +90,7 @@ def step_batch(batch_address: int, lr: float, scale: float, team: int) -> int:
 def sum_squares(batch_address: int, team: int) -> float:
     """The sum of the squared gradients. Chunks are added in order, whatever the threads."""
     batch = _batch(batch_address, 0)
-    chunks = (read_row(batch.rows, batch.count - 1).end + CHUNK - 1) // CHUNK
+    chunks = (read_row(batch.rows, batch.count - 1).end + batch.chunk - 1) // batch.chunk
     sums = pointer(batch.sums, types.float64)
     for chunk in range(chunks):
         sums[chunk] = 0.0

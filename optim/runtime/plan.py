@@ -49,13 +49,16 @@ class Batch:
         self._element_bytes = moved + 2 * slots * update.state_dtype(options, first.dtype).itemsize
         self.fill()
         self._constants = np.empty((len(entries), update.MAX_CONSTANTS))
-        self._sums = np.empty(self.rows["end"][-1] // stepping.CHUNK + 1)
+        chunk = stepping.chunk_size(self.rows["end"][-1])
+        self._sums = np.empty(self.rows["end"][-1] // chunk + 1)
         self.prepare = update.preparer(options.rule)
         self.update = update.updater(options, first.dtype, first.grad_dtype)
         arrays = map(address_of, (self.recipe.settings, self._constants))
         square = stepping.squarer(first.grad_dtype) if measured else 0
         fields = (*arrays, self.prepare, self.update, square, address_of(self._sums))
-        self._record = np.array((address_of(self.rows), len(entries), *fields), stepping.BATCH)
+        self._record = np.array(
+            (address_of(self.rows), len(entries), chunk, *fields), stepping.BATCH
+        )
         self.address = address_of(self._record)
 
     def fill(self) -> None:
