@@ -1,6 +1,7 @@
 """Fits of one objective by each library, at the loosest tolerance that comes near enough."""
 
 import contextlib
+import copy
 import functools
 import signal
 import time
@@ -37,25 +38,26 @@ class Problem:
         model.fit(self.X if X is None else X, self.y)
         return model.coef_, model.intercept_
 
-    def _ours(self, **settings):
+    @functools.cached_property
+    def _ours(self):
         if self.classes > 1:
-            return LogisticRegression(**self.shared, **settings)
-        return LinearRegressor(self.loss, **self.shared, **settings)
+            return LogisticRegression(**self.shared)
+        return LinearRegressor(self.loss, **self.shared)
 
     @functools.cached_property
     def minimum(self):
-        model = self._ours(warm_start=True)
-        started = time.perf_counter()
-        self._fitted(model)
-        self._seconds = time.perf_counter() - started
-        return self.value(*self._fitted(model.set_params(tol=1e-7)))
+        """From our last fit, if there was one, at a hundredth of the gap."""
+        return self.value(
+            *self._fitted(copy.copy(self._ours).set_params(warm_start=True, tol=1e-6))
+        )
 
     def by_optim(self):
-        model, minimum = self._ours(), self.minimum
+        model = self._ours
         job = Job(self._fitted, model).having(
-            verify=lambda: self.value(model.coef_, model.intercept_) <= minimum * (1 + GAP)
+            verify=lambda: self.value(model.coef_, model.intercept_) <= self.minimum * (1 + GAP)
         )
-        return job.having(seconds=self._seconds) if self._seconds > 5 else job
+        is_long = self.classes > 2 and self.X.size * self.classes > 5e7
+        return job.having(seconds=60.0) if is_long else job
 
     def by_peer(self, prepare, memory, key):
         """Skips a peer that cannot come near enough in twice the best peer's time.
@@ -83,6 +85,8 @@ class Problem:
 
         for tolerance in 10.0 ** -np.arange(1, 13):
             near, seconds = attempt(tolerance)
+            if seconds >= self.patience > 10:
+                break
             if near or seconds >= self.patience:
                 also_near, fewer = attempt(3 * tolerance)  # half a step back may do
                 if near or also_near:
@@ -98,9 +102,9 @@ class Problem:
         most = 10**5
         if solver in ("sag", "saga"):  # they do not hear the alarm
             started = time.perf_counter()
-            fit(0, 1)
-            most = int(2 * self.patience / (time.perf_counter() - started)) + 1
-        return functools.partial(fit, max_iter=max(most, 1))
+            fit(0, 3)
+            most = int(4 * self.patience / (time.perf_counter() - started)) + 1
+        return functools.partial(fit, max_iter=most)
 
     def scikit_learn_regressor(self, solver):
         models, rows = sklearn.linear_model, len(self.y)

@@ -215,3 +215,13 @@ def test_a_fit_needs_under_half_the_data_in_memory(rows, share):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+def test_our_own_exp_and_log_are_accurate():
+    """Through the logistic loss of one row, whose score is the only weight."""
+    data, solver = optim.Dataset([[1.0]], [1]), optim.LBFGS()
+    function = optim.losses.Logistic().objective(data, np.zeros(1), solver._penalty(0, 0))
+    for z in np.linspace(-60, 250, 2001):
+        value, gradient = function.evaluate(np.array([z]))
+        expected = np.logaddexp(0, -z), -1 / (1 + np.exp(z))
+        assert (value, gradient[0]) == pytest.approx(expected, rel=2e-15, abs=0)

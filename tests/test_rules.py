@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference_rules import PENALTIES, RULES, Reference
 
 import optim
-from optim_kernels.penalties import SMOOTH_PENALTIES
 from optim.strategies.registry import OPTIMIZERS
+from optim_kernels.penalties import SMOOTH_PENALTIES
 
 
 def test_every_step_rule_has_a_reference():

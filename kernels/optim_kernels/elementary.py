@@ -19,21 +19,23 @@ _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 
 @intrinsic
 def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
-    """Horner's rule, unrolled."""
+    """Estrin's scheme: pairs of terms combine side by side, which shortens the chain of waits."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        total, *rest = cgutils.unpack_tuple(builder, values[1])
-        for coefficient in rest:
-            product = builder.fmul(total, values[0], flags=["contract"])
-            total = builder.fadd(product, coefficient, flags=["contract"])
-        return total
+        power, terms = values[0], cgutils.unpack_tuple(builder, values[1])[::-1]
+        while len(terms) > 1:
+            products = [builder.fmul(high, power, flags=["contract"]) for high in terms[1::2]]
+            pairs = zip(products, terms[::2], strict=False)
+            sums = [builder.fadd(*pair, flags=["contract"]) for pair in pairs]
+            power, terms = builder.fmul(power, power), sums + terms[2 * len(sums) :]
+        return terms[0]
 
     return x(x, coefficients), generate
 
 
 @helper(**_FUSED)
 def exp_of_negative(x: float) -> float:
-    """exp(x) for x <= 0, to two units in the last place, and 0 below exp(-300).
+    """exp(x) for x <= 0, to a few units in the last place, and 0 below exp(-300).
 
     Stopping there keeps products of the result away from subnormals, which are slow.
     """

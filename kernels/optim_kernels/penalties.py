@@ -22,7 +22,8 @@ def ridge(w: Any) -> Any:
 @helper
 def soft_threshold(w: Any, amount: Any) -> Any:
     """Move `w` towards zero by `amount`, stopping at exactly zero."""
-    return w - amount if w > amount else w + amount if w < -amount else w - w
+    capped = w if w < amount else amount  # selects, which cannot be mispredicted
+    return w - (capped if capped > -amount else -amount)
 
 
 @helper(forceinline=True)

@@ -68,7 +68,11 @@ class Logistic(Loss):
         return (y == 1) | (y == (-1 if y.min() < 0 else 0))
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return np.exp(log_softmax(scores))
+        odds = np.multiply.outer([1.0, -1.0], scores)  # against each class
+        with np.errstate(over="ignore"):
+            np.exp(odds, out=odds)
+        odds += 1
+        return np.reciprocal(odds, out=odds).T
 
     def score_for(self, mean: np.ndarray) -> np.ndarray:
         return np.log((mean + 1e-12) / (1 - mean + 1e-12))
@@ -88,7 +92,11 @@ class Softmax(Loss):
         return (y >= 0) & (y < outputs) & (y == np.floor(y))
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return np.exp(log_softmax(scores))
+        shares = np.array(scores.T, order="C")  # NumPy is slow along a short last axis
+        shares -= shares.max(axis=0)
+        np.exp(shares, out=shares)
+        shares /= shares.sum(axis=0)
+        return shares.T
 
     def score_for(self, mean: np.ndarray) -> np.ndarray:
         return np.log(mean + 1e-12)

@@ -69,8 +69,7 @@ class Descent(Method):
         """Get ready to aim again from the same point."""
 
     def start(self) -> None:
-        self.old_x[:] = self.x
-        if not math.isfinite(self._evaluate()[2]):
+        if not math.isfinite(self._attempt(0.0)[2]):
             raise self.bad_start()
         self._accept()
         self.first_gradient_norm = self.gradient_norm
@@ -92,7 +91,8 @@ class Descent(Method):
         # Slopes can lead on for ever in rounding noise, so something must keep improving.
         self._fallen_lately += fall
         if self._fallen_lately > 1e-15 * scale or self.gradient_norm < self._least_gradient:
-            self._least_gradient = min(self._least_gradient, 0.99 * self.gradient_norm)
+            if self.gradient_norm < self._least_gradient:
+                self._least_gradient = 0.99 * self.gradient_norm
             self._idle, self._fallen_lately = 0, 0.0
         else:
             self._idle += 1
@@ -100,25 +100,20 @@ class Descent(Method):
                 raise self.failed("precision")
 
     def _attempt(self, length: float) -> Trial:
-        self.length, objective = length, self.objective
-        kernels.move(self.x, self.direction, length, self.old_x, self._team)
-        bent = False
-        if objective.has_walls:
-            bent = not self.keeps_orthant or kernels.confine(
-                self.x, self.steepest, self.old_x, objective.walls
-            )
-        change, first, last = self._evaluate()
-        return change, first, last, bent
-
-    def _evaluate(self) -> tuple[float | None, float, float]:
-        """Evaluate the trial point, which is in `old_x`."""
+        """Evaluate a trial point, which is left in `old_x`."""
         objective, x, trial = self.objective, self.x, self.old_x
+        kernels.move(x, self.direction, length, trial, self._team)
+        self.length, bent = length, False
+        if objective.has_walls and length:
+            bent = not self.keeps_orthant or kernels.confine(
+                x, self.steepest, trial, objective.walls
+            )
         smooth, gradient = objective.evaluate(trial)
         first, last, step, size, peak = kernels.measure(
             x, self.g, trial, gradient, self.old_g, self._sums, self._team
         )
         l1_term = l1_change = 0.0
-        if l1 := objective.penalty.l1:
+        if objective.has_walls and (l1 := objective.penalty.l1):
             end = objective.penalised
             l1_term, l1_change = (
                 l1 * part for part in kernels.absolute_change(x[:end], trial[:end])
@@ -126,10 +121,10 @@ class Descent(Method):
             first, last = first + l1_change, last + l1_change
         self._trial = smooth, l1_term, first, last, step, size, peak
         if not math.isfinite(last + peak + (smooth or 0.0)):
-            return math.nan, first, math.nan
+            return math.nan, first, math.nan, bent
         if smooth is None or self._smooth is None:
-            return None, first, last
-        return smooth - self._smooth + l1_change, first, last
+            return None, first, last, bent
+        return smooth - self._smooth + l1_change, first, last, bent
 
     def _accept(self) -> float:
         """Move to the trial point. Returns how far the slopes say that the objective fell."""
@@ -142,7 +137,7 @@ class Descent(Method):
             self.steepest = self.g
         self.gradient_norm = peak
         self.curvature = 1 - last / first if first else math.nan
-        fall = max(-(first + last) / 2, 0.0)
+        fall = -(first + last) / 2 if first + last < 0 else 0.0
         self._fallen += fall
         return fall
 

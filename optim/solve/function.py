@@ -17,6 +17,7 @@ from .objective import Objective, Penalty
 from .result import Result
 
 _FLOAT64 = np.dtype(np.float64)
+_PAIRS = tuple, list
 
 
 class Variables:
@@ -38,12 +39,15 @@ class Variables:
         if not np.isfinite(self.start).all():
             raise ValueError("x0 has entries that are NaN or infinite")
         self._shape = None if self._tree else self.shapes["x0"]
+        self._is_vector = self._shape == self.start.shape
         self._gradient = np.empty(len(self.start))
 
     def unflatten(self, x: np.ndarray) -> Any:
         x = x.copy()
+        if self._is_vector:
+            return x
         if self._shape is not None:
-            return x if len(self._shape) == 1 else x.reshape(self._shape)
+            return x.reshape(self._shape)
         return map_leaves(
             lambda name, _: x[self._spans[name]].reshape(self.shapes[name]), self._model
         )
@@ -51,7 +55,7 @@ class Variables:
     def flatten(self, gradient: Any) -> np.ndarray:
         fits = type(gradient) is np.ndarray and gradient.shape == self._shape
         if fits and gradient.dtype is _FLOAT64 and gradient.flags.carray:
-            return gradient if gradient.ndim == 1 else gradient.reshape(-1)
+            return gradient if self._is_vector else gradient.reshape(-1)
         parts = [gradient]
         if self._tree:
             parts = (self._tree.operands(self._model, gradient) or [])[len(self.shapes) :]
@@ -74,7 +78,7 @@ class FunctionObjective(Objective):
     def evaluate(self, x: np.ndarray) -> tuple[float | None, np.ndarray]:
         self.evaluations += 1
         answer = self._fun(self._variables.unflatten(x))
-        if not isinstance(answer, (tuple, list)) or len(answer) != 2:
+        if not isinstance(answer, _PAIRS) or len(answer) != 2:
             raise TypeError(f"fun must return (value, gradient), not {type(answer).__name__}")
         value, gradient = answer
         if isinstance(value, float):

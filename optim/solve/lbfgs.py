@@ -50,9 +50,9 @@ class Memory:
             self.count += self.count < self.history
         team = threads.team() if self._shares else 0
         if not self.count or not kernels.direction(
-            *(self.pairs, self.products, self._sums, self.count, self.newest, mode),
-            *(old_x, x, old_g, g, steepest, out, team),
-        ):
+            self.pairs, self.products, self._sums, self.count, self.newest, mode,
+            old_x, x, old_g, g, steepest, out, team,
+        ):  # fmt: skip
             self.clear()
             np.negative(steepest, out=out)
 

@@ -55,7 +55,9 @@ class Method(ABC):
     def check_optimality(self) -> None:
         """Raise Stop if `x` is optimal."""
         # Where the objective's scale is small, any gradient is; so it must also have fallen.
-        if self.gradient_norm <= self.tolerance * min(1.0, self.first_gradient_norm):
+        if self.gradient_norm <= self.tolerance and (
+            self.gradient_norm <= self.tolerance * self.first_gradient_norm
+        ):
             size = f"{self.gradient_norm:.2g}, within the tolerance"
             size = size if self.gradient_norm else "zero to the limit of precision"
             raise Stop("optimal", f"Converged: the gradient is {size}.", True)
@@ -76,37 +78,38 @@ def run(
     progress: bool = False,
 ) -> Result:
     """Iterate until something says stop. `unflatten` gives a point the user's form, as a copy."""
-    history: list[tuple[float, float, float, float]] = []
+    history: list[float] = []
+    iteration = 0
     try:
         with _progress_bar(limits, progress) as bar:
             method.start()
-            small = 0
+            iterations, evaluations, small_step, small_steps, small_decrease = limits
+            small, objective = 0, method.objective
             while True:
                 method.check_optimality()
-                if small >= limits.small_steps:
+                if small >= small_steps:
                     raise _small_progress(method, limits)
-                if len(history) >= limits.iterations:
-                    raise _limit_reached(method, "iterations", limits.iterations)
-                if method.objective.evaluations >= limits.evaluations:
-                    raise _limit_reached(method, "evaluations", limits.evaluations)
+                if iteration >= iterations:
+                    raise _limit_reached(method, "iterations", iterations)
+                if objective.evaluations >= evaluations:
+                    raise _limit_reached(method, "evaluations", evaluations)
                 before = method.value
-                method.iterate(len(history))
+                method.iterate(iteration)
                 value, step, size = method.value, method.step_norm, method.weight_norm
-                history.append((value, method.gradient_norm, step, size))
-                slow = limits.small_decrease and (
-                    before - value <= limits.small_decrease * max(abs(before), 1.0)
-                )
-                small = small + 1 if slow or step < limits.small_step * size else 0
+                history += value, method.gradient_norm, step, size
+                iteration += 1
+                slow = small_decrease and before - value <= small_decrease * max(abs(before), 1.0)
+                small = small + 1 if slow or step < small_step * size else 0
                 if bar is not None:
                     bar.set_postfix(loss=f"{value:.8g}", refresh=False)
                     bar.update()
                 if callback is not None:
-                    state = Progress(unflatten(method.x), value, method.gradient_norm, len(history))
+                    state = Progress(unflatten(method.x), value, method.gradient_norm, iteration)
                     _call_back(callback, state, method)
     except Stop as stop:
         return Result(
             *(unflatten(method.x), method.value, stop.success, stop.status, str(stop)),
-            *(len(history), method.objective.evaluations, method.gradient_norm),
+            *(iteration, method.objective.evaluations, method.gradient_norm),
             History(*np.array(history).reshape(-1, 4).T),
         )
 
