@@ -1,4 +1,4 @@
-"""Fits on a Dask cluster of one-thread workers on loopback, and on data larger than a memory cap."""
+"""Fits on a Dask cluster of one-thread workers on loopback, and past a memory cap."""
 
 import contextlib
 import functools

@@ -17,7 +17,7 @@ import optim
 FOLDER = tempfile.TemporaryDirectory()
 
 FIRST_STEP = {
-    OURS: "import numpy as np, optim; w = np.ones(9, 'f'); optim.Adam().step({'w': w}, {'w': w + 1})",
+    OURS: "import numpy as np, optim; w = np.ones(9); optim.Adam().step({'w': w}, {'w': w + 1})",
     "torch": "import torch; w = torch.ones(9); w.grad = w + 1; torch.optim.Adam([w]).step()",
 }
 FIRST_FIT = {

@@ -1,7 +1,6 @@
 """`minimize`, the SciPy method and `optimize_weights`."""
 
 import functools
-import math
 import time
 
 import numba
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from cells import ONE_THREAD, OURS, Cell, Job, data_files, on_one_thread, read
+from reference_losses import logistic_derivative
 from standard_functions import PROBLEMS, evaluations_to_equal_accuracy, traced
 
 import optim
@@ -73,15 +73,7 @@ def standard_set():
     return job.having(figures=figures)
 
 
-@numba.njit
-def logistic(weights, instance, out):
-    z = 0.0
-    for k in range(len(instance.indices)):
-        z += weights[instance.indices[k]] * instance.values[k]
-    slope = -instance.label / (1 + math.exp(instance.label * z))
-    for k in range(len(instance.indices)):
-        out[instance.indices[k]] = slope * instance.values[k]
-    return math.log1p(math.exp(-instance.label * z))
+logistic = numba.njit(logistic_derivative)
 
 
 def objective(w, X, y):

@@ -99,7 +99,8 @@ def main():
     machine = run["machine_info"]
     lines = [
         f"Measured on {run['datetime'][:10]}: {machine['cpu']['brand_raw']}, "
-        f"{machine['cpu']['count']} cores, Python {machine['python_version']}, {machine['libraries']}."
+        f"{machine['cpu']['count']} cores, Python {machine['python_version']}, "
+        f"{machine['libraries']}."
     ]
     for name, rows in found.items():
         lines += [f"\n## {name}\n", *table(rows)]

@@ -168,7 +168,7 @@ class DaskDataset(Dataset):
         return _each(self._names, [(part,) for part in self._parts], _in_turn, calls)
 
     def map(self, function: Callable[..., Dataset], *arguments: Any) -> "DaskDataset":
-        """Each task makes the change anew, since workers would count a kept one as a second copy."""
+        """Each task makes the change anew, as workers would count a kept one as a second copy."""
         changed = copy.copy(self)
         changed._changes += ((function, arguments),)
         changed._survey()

@@ -167,13 +167,14 @@ class LogisticRegression(ClassifierMixin, _Linear):
     """Logistic regression with scikit-learn's parameters. See docs/linear-models.md.
 
     It minimises `C * sum of log-losses + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|² / 2`, to within
-    a relative `tol / 100`. The intercept is never penalised. `dual`, `intercept_scaling` and
-    `n_jobs` are accepted and have no effect.
+    a relative `tol / 100`. `alpha` is another way to give 1 / C. The intercept is never penalised.
+    `dual`, `intercept_scaling` and `n_jobs` are accepted and have no effect.
     """
 
     penalty: Any = "deprecated"
     _: KW_ONLY
     C: Any = 1.0
+    alpha: Any = 1.0
     class_weight: Any = None
     dual: Any = False
     intercept_scaling: Any = 1
@@ -193,7 +194,10 @@ class LogisticRegression(ClassifierMixin, _Linear):
             raise ValueError(
                 f"penalty must be 'l1', 'l2', 'elasticnet' or None, not {self.penalty!r}"
             )
-        strength = 1 / number("C", self.C, above=0.0, most=math.inf) * (self.penalty is not None)
+        if self.alpha != 1 and self.C != 1:
+            raise ValueError("alpha is 1 / C, so set only one of them")
+        strength = number("alpha", self.alpha) / number("C", self.C, above=0.0, most=math.inf)
+        strength *= self.penalty is not None
         settings = self._settings(strength, ratios[self.penalty], streaming)
         return fit_classifier(dataset, settings, self.class_weight, **keywords)
 
@@ -264,12 +268,12 @@ class LinearRegressor(RegressorMixin, _Linear):
 def regularization_path(
     estimator: Any, X: Any, y: Any, values: Iterable[float], sample_weight: Any = None
 ) -> list[Any]:
-    """A fitted copy of `estimator` for each value of its `C` or `alpha`, in the order given.
+    """A fitted copy of `estimator` for each `C` of a classifier, or `alpha` of a regressor.
 
     The fits run from the strongest penalty to the weakest, each from the one before.
     """
     values, name = list(values), "C" if hasattr(estimator, "C") else "alpha"
-    current, fitted = clone(estimator).set_params(warm_start=True), {}
+    current, fitted = clone(estimator).set_params(warm_start=True, alpha=1.0), {}
     for value in sorted(set(values), reverse=name == "alpha"):
         current.set_params(**{name: value}).fit(X, y, sample_weight)
         fitted[value] = copy.copy(current).set_params(warm_start=estimator.warm_start)

@@ -1,5 +1,7 @@
 """Every loss as plain NumPy: the rows' values and slopes at the scores `z`."""
 
+import math
+
 import numpy as np
 from scipy.special import expit, logsumexp, xlogy
 
@@ -27,6 +29,17 @@ def poisson(z, y):
 
 
 LOSSES = {loss.__name__: loss for loss in (logistic, softmax, squared, huber, poisson)}
+
+
+def logistic_derivative(weights, instance, out):
+    """For `optimize_weights`, with the labels -1 and 1. Numba can compile it."""
+    z = 0.0
+    for k in range(len(instance.indices)):
+        z += weights[instance.indices[k]] * instance.values[k]
+    slope = -instance.label / (1 + math.exp(instance.label * z))
+    for k in range(len(instance.indices)):
+        out[instance.indices[k]] = slope * instance.values[k]
+    return math.log1p(math.exp(-instance.label * z))
 
 
 def objective(name, X, y, coef, intercept, l1=0.0, l2=1.0, sample_weight=1.0):

@@ -41,7 +41,7 @@ def test_cold_starts_at_once_then_damage_then_a_changed_source(step, tmp_path):
     assert step() == "0.75 compiled"
 
     inlined = tmp_path / "optim_kernels" / "penalties.py"
-    inlined.write_text(inlined.read_text().replace("return w - amount", "return w + amount"))
+    inlined.write_text(inlined.read_text().replace("return w - (capped", "return w + (capped"))
     assert step() == "1.25 compiled"
 
 

@@ -27,7 +27,11 @@ def test_estimator_checks(estimator, check):
 
 
 def test_every_parameter_of_scikit_learn_is_accepted():
-    assert set(theirs.LogisticRegression().get_params()) <= set(LogisticRegression().get_params())
+    names = set(theirs.LogisticRegression().get_params()) - {"multi_class"}  # gone since 1.8
+    assert names <= set(LogisticRegression().get_params())
+    X, y = make("logistic", 50, 3)
+    by_alpha, by_C = (LogisticRegression(**each).fit(X, y) for each in ({"alpha": 4}, {"C": 0.25}))
+    assert np.array_equal(by_alpha.coef_, by_C.coef_)
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced", {"a": 3}])

@@ -1,23 +1,12 @@
-import math
-
 import numba
 import numpy as np
 import pytest
 import scipy.sparse
+from reference_losses import logistic_derivative as logistic
 from reference_rules import RULES
 
 import optim
 from optim import Dataset, OptimizerOptions, new_optimizer
-
-
-def logistic(weights, instance, out):
-    z = 0.0
-    for k in range(len(instance.indices)):
-        z += weights[instance.indices[k]] * instance.values[k]
-    slope = -instance.label / (1 + math.exp(instance.label * z))
-    for k in range(len(instance.indices)):
-        out[instance.indices[k]] = slope * instance.values[k]
-    return math.log1p(math.exp(-instance.label * z))
 
 
 def without_loss(weights, instance, out):

@@ -18,9 +18,9 @@ def best_value(value: float, slope: float, curvature: float, l1: float) -> float
     return soft_threshold(value - slope / curvature, l1 / curvature)
 
 
-# A `model` is (columns, chosen, h, share, metric). `chosen` numbers the weights, feature by feature.
-# `h[k]` is the rows' curvature for output k; with several outputs, `share` is 1 over the sum of a
-# row's h.
+# A `model` is (columns, chosen, h, share, metric). `chosen` numbers the weights, feature by
+# feature. `h[k]` is the rows' curvature for output k; with several outputs, `share` is 1 over the
+# sum of a row's h.
 #
 # A `state` is a change of the chosen weights, followed by the change of each output's scores, and
 # with several outputs by that of their mean under the row's probabilities. The model's curvature
@@ -36,7 +36,7 @@ def _parts(model: Any, c: int, state: Any) -> Any:
 
 
 def _for_each_kind(loop: Function) -> Any:
-    """Compile `loop(parts, number, is_dense, has_mean)` four times, so that it tests neither flag."""
+    """Compile `loop(parts, number, is_dense, has_mean)` four times, with constant flags."""
     loop = helper(loop, forceinline=True, **SUMS)
 
     def run(model: Any, c: int, state: Any, number: float) -> float:

@@ -73,3 +73,17 @@ def hessian(shape: Shape) -> float:
     if shape.outputs == 1:
         return class_blocks(shape)
     return _by_blas(shape, shape.outputs) + _factors(shape, shape.side * shape.outputs, 1)
+
+
+def working_hessian(weights: int, outputs: int, rows: int) -> float:
+    """Forming the Hessian of some weights from their columns, and solving with it under L1."""
+    if weights * max(weights, rows) > 1 << 21:
+        return math.inf
+    products = min(outputs, 2) * weights * rows * (2 + _BLAS * weights / 2)
+    return products + 4 * _BLAS * weights**3 + 20 * weights**2 + _CALL
+
+
+def column_sweep(entries: Any, outputs: int, rows: int) -> float:
+    """Coordinate descent over columns with these numbers of entries."""
+    cells = (2 * entries).clip(max=0.5 * rows).sum()
+    return min(outputs, 2) * cells + 50 * len(entries) + 10 * outputs * rows + _CALL

@@ -18,7 +18,9 @@ def _tally_part(part: Dataset, model: LinearModel) -> Tally:
     counted = part.sample_weight > 0 if len(part.sample_weight) else slice(None)
     truth, guess = labels_of(part)[counted], model.predict(part)[counted]
     if (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
-        raise ValueError("of the training and the test labels, one is words and the other numbers")
+        raise ValueError(
+            "one of the training and test sets has words as labels, and the other numbers"
+        )
     if model.classes is not None:
         return Counter(zip(truth.tolist(), guess.tolist(), strict=True))
     error = guess - truth
@@ -70,7 +72,7 @@ def score(dataset: Dataset, model: LinearModel) -> float:
 
 
 def _fold(part: Dataset, fold: int, folds: int, seed: int, held_out: bool) -> Dataset:
-    """Weigh only one fold's rows, or only the others. Each label is spread evenly over the folds."""
+    """Weigh only one fold's rows, or only the others. Each label is spread over all folds."""
     y = labels_of(part)
     order = np.lexsort((np.random.default_rng(seed).random(part.rows), y))
     member = np.zeros(part.rows, bool)

@@ -194,7 +194,8 @@ def _start_in_row_space(objective: LinearObjective, settings: Settings, x: np.nd
     """
     data, penalty = objective.dataset, objective.penalty
     ridge = penalty.l2 and not penalty.l1 and penalty.smooth == "ridge" and objective.past is None
-    wide = data.rows <= min(500, data.width // 4) and data.rows * data.width <= 4 * data.entries
+    cheap = data.rows * data.width <= max(4 * data.entries, 1 << 18)
+    wide = cheap and data.rows <= min(500, data.width // 4)
     if not (ridge and wide) or data.is_distributed or settings.options.optimizer_name != AUTO:
         return
     step = max((1 << 19) // data.rows, 1)

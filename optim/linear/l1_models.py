@@ -3,6 +3,7 @@
 Both ways return the new weights and the model's decrease. A decrease below `enough` ends the fit.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +74,11 @@ def hessian_of_columns(
 
 
 def by_columns(
-    columns: tuple[np.ndarray, ...], chosen: np.ndarray, h: np.ndarray, model: Model, enough: float
+    columns: tuple[np.ndarray, ...],
+    chosen: np.ndarray,
+    h: np.ndarray,
+    model: Model,
+    is_settled: Callable[[list[float]], bool],
 ) -> tuple[np.ndarray, float]:
     """Each sweep ends with a jump to the best mix of the last few, as in a Krylov method."""
     share, x, curvatures = _shares(h), model.start.copy(), np.empty(len(chosen))
@@ -83,7 +88,8 @@ def by_columns(
     state, direction = np.zeros((2, len(metric)))
     basis, decreases = np.zeros((_REMEMBERED_SWEEPS, len(metric))), [0.0]
     order = _sweep_order(columns[1][chosen // len(h)] - columns[0][chosen // len(h)])
-    for sweep in range(1, 1000):
+    while len(decreases) == 1 or not is_settled(decreases):
+        sweep = len(decreases)
         newest = (sweep - 1) % len(basis)
         basis[newest] = state
         coordinate.descend_columns(rows, terms, order, x, state)
@@ -94,17 +100,15 @@ def by_columns(
         coordinate.walk(rows, terms, x, state, direction, stopping[arrivals])
         quadratic = coordinate.curvature_between(metric, state, state) / 2
         decreases.append(-dot(x - model.start, model.slopes) - quadratic - model.l1_change(x))
-        if _is_settled(decreases, enough):
-            break
     return x, decreases[-1]
 
 
-def _is_settled(decreases: list[float], enough: float) -> bool:
+def has_settled(decreases: list[float], enough: float, rigour: float) -> bool:
     """Whether as many sweeps again would add little, at the pace of the last ones."""
     sweeps, total = len(decreases) - 1, decreases[-1]
     if total > 100 * enough:
-        return sweeps * (total - decreases[-2]) <= 0.3 * total
-    more = sweeps * (total - decreases[max(sweeps - 2, 0)])
+        return rigour * sweeps * (total - decreases[-2]) <= 0.3 * total
+    more = rigour * sweeps * (total - decreases[max(sweeps - 2, 0)])
     if total > enough:
         return more <= 0.2 * total
     # This step ends the fit, and a slow direction takes some sweeps to show.

@@ -12,6 +12,8 @@ from optim_kernels import vectors
 from . import costs, preconditioners
 from .objective import LinearObjective
 
+_LEAST_GAP = 1e-15
+
 
 class SecondOrder(Descent):
     """Stops after a step whose model put the objective within `gap`, relatively, of its minimum.
@@ -23,7 +25,9 @@ class SecondOrder(Descent):
 
     def __init__(self, objective: LinearObjective, x: np.ndarray, gap: float) -> None:
         super().__init__(objective, x, 0.0)
-        self._gap, self._estimate, self._floor = max(gap, 1e-15), math.inf, 0.0
+        self._gap = self._goal = max(gap, _LEAST_GAP)
+        self.estimate, self._floor = math.inf, 0.0
+        self.rigour = 1.0  # how much harder than usual to work on the model
 
     @abstractmethod
     def solve_model(self, enough: float) -> float:
@@ -38,30 +42,45 @@ class SecondOrder(Descent):
 
     def aim(self, iteration: int) -> float:
         scale = max(abs(self.value), self._floor, 1e-300)
-        self._estimate = self.solve_model(self._gap * scale) / scale
+        self.estimate = self.solve_model(self._goal * scale) / scale
         return 1.0
 
     def iterate(self, iteration: int) -> None:
+        earlier = self.estimate
         try:
             super().iterate(iteration)
         except Stop:
-            if not self._estimate <= self._gap:  # else the step was too small to measure
+            if not self.estimate <= self._gap:  # else the step was too small to measure
                 raise
-            self.step_norm = 0.0
-        objective = self.objective
+            self.retry()
+            raise self._converged() from None
+        objective, is_full = self.objective, self.length >= 1
+        if not is_full:
+            self.rigour = 1.0
+        elif abs(self.curvature - 1) < 0.1 and earlier / 2 < self.estimate < math.inf:
+            self.rigour = min(4 * self.rigour, 1e3)  # the model is right, but was left too early
+        if is_full and self.estimate > _LEAST_GAP:
+            # Where the slope has hardly flattened, the model was too curved, and there is more.
+            self.estimate /= min(max(self.curvature, 1e-3), 1.0)
+        # Only estimates that fall fast can be taken at their word. Slow ones add up to more.
+        if self.estimate <= self._goal and not self.estimate <= earlier / 20 < math.inf:
+            self._goal = max(self._gap / 100, _LEAST_GAP)
         if objective.loss.has_flat_parts:
-            if objective.caution > 1e-3:  # the model was too curved to judge the gap
-                self._estimate /= objective.caution
-            factor = 0.25 if self.length >= 1 else 4.0
+            factor = 4.0 if not is_full else 0.03 if self.estimate <= self._gap else 0.25
+            if objective.caution > 1e-6 and self.estimate > _LEAST_GAP:
+                self.estimate /= objective.caution  # the model was too curved to judge the gap
             objective.caution = min(max(objective.caution * factor, 1e-8), 1.0)
 
     def retry(self) -> None:
         self.objective.evaluate(self.x)  # the search has replaced the curvature
 
     def check_optimality(self) -> None:
-        if self._estimate <= self._gap or self.gradient_norm == 0:
-            message = f"Converged: the objective is within about {self._gap:.1g} of its minimum."
-            raise Stop("optimal", message, True)
+        if self.estimate <= self._goal or self.gradient_norm == 0:
+            raise self._converged()
+
+    def _converged(self) -> Stop:
+        message = f"Converged: the objective is within about {self._gap:.1g} of its minimum."
+        return Stop("optimal", message, True)
 
 
 class Newton(SecondOrder):
@@ -135,7 +154,9 @@ class Newton(SecondOrder):
                 # This step may be the last. The ridge bounds what is left; failing that, dig deep.
                 if squared <= 2 * objective.penalty.l2 * enough or size <= 1e-6 * first_size:
                     break
-            elif size <= first_size * (1.0 if products * gain <= decrease / 2 else 1e-3):
+            elif size <= 1e-3 * first_size / self.rigour or (
+                size <= first_size and self.rigour * products * gain <= decrease / 2
+            ):
                 break
             if products >= budget:
                 decrease = math.inf

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from . import l1_models
+from . import costs, l1_models
 from .newton import SecondOrder
 from .objective import LinearObjective
 from .working_columns import WorkingColumns
 
 _FIRST_WORKING_SET, _GROWTH = 200, 3
-_SMALL_SIDE, _SMALL_BLOCK = 700, 1 << 18  # of a working set whose Hessian is cheap
+_MOST_SWEEPS = 1000
+_RESTRAINT = 0.3
 
 
 class ProximalNewton(SecondOrder):
@@ -48,6 +49,9 @@ class WithColumns(ProximalNewton):
     def __init__(self, objective: LinearObjective, x: np.ndarray, gap: float) -> None:
         super().__init__(objective, x, gap)
         self._columns = WorkingColumns(objective.dataset)
+        self._left_out = np.zeros(len(x), bool)
+        self._restraint = _RESTRAINT * objective.loss.saturates
+        self._sweeps = 10  # that the last step took
 
     def _working_set(self) -> tuple[np.ndarray, bool]:
         """The non-zero weights and the zeros that most want to move, and whether that is all."""
@@ -58,7 +62,16 @@ class WithColumns(ProximalNewton):
         if not complete:
             wanting = wanting[np.argpartition(-abs(self.steepest[wanting]), room)[:room]]
         active[wanting] = True
+        if complete:  # those that the step may tip over come along
+            active |= abs(self.g) > 0.98 * self._l1
+        self._left_out = ~active
         return np.flatnonzero(active), complete
+
+    def check_optimality(self) -> None:
+        # Even a tiny step can make a weight want to move that the model had left out.
+        is_whole = not (self._restraint or self.steepest[self._left_out].any())
+        if is_whole or self.gradient_norm == 0:
+            super().check_optimality()
 
     def _copy(self, features: np.ndarray) -> None:
         if not self._columns.has(features):
@@ -76,14 +89,46 @@ class WithColumns(ProximalNewton):
         model = self.model(chosen)
         if objective.loss.saturates:
             # A weight whose rows are all saturated has no curvature, and would fly off. This holds
-            # it to a few units of score, and vanishes at the optimum.
+            # it to a few units of score, until the last steps.
             sizes = self._columns.sizes[chosen // objective.outputs]
-            model.ridge[:] += 0.3 * abs(self.steepest[chosen]) * sizes
-        if len(chosen) <= _SMALL_SIDE and len(chosen) * h.shape[1] <= _SMALL_BLOCK:
-            H = l1_models.hessian_of_columns(self._columns.arrays, chosen, h)
-            x, decrease = l1_models.by_hessian(H, model, enough)
-        else:
-            x, decrease = l1_models.by_columns(self._columns.arrays, chosen, h, model, enough)
+            if 0 < self.length < 1 and self.estimate > 1e-9:
+                self._restraint = _RESTRAINT
+            elif self.estimate < 1e-4:
+                self._restraint = 0.0
+            elif self.curvature < 0.4:
+                self._restraint /= 3
+            model.ridge[:] += self._restraint * abs(self.steepest[chosen]) * sizes
+        x, decrease = self._minimise(chosen, h, model, enough)
         self.direction[:] = 0
         self.direction[chosen] = x - model.start
         return decrease if complete else math.inf
+
+    def _minimise(
+        self, chosen: np.ndarray, h: np.ndarray, model: l1_models.Model, enough: float
+    ) -> tuple[np.ndarray, float]:
+        """Sweep the columns, until the sweeps of one step have cost as much as a Hessian."""
+        objective, columns = self.objective, self._columns
+        of_all, of_chosen = (
+            costs.hessian(objective.shape),
+            costs.working_hessian(len(chosen), *h.shape),
+        )
+        entries = columns.entries[chosen // objective.outputs]
+        affordable = min(of_all, of_chosen) / costs.column_sweep(entries, *h.shape)
+        if (before := self._sweeps) < affordable:
+
+            def is_settled(decreases: list[float]) -> bool:
+                self._sweeps = len(decreases) - 1
+                spent = self._sweeps >= min(affordable, _MOST_SWEEPS)
+                # A step that ends the fit must not look small only for having had less work.
+                hasty = 0 < decreases[-1] <= enough and self._sweeps < before
+                return spent or (
+                    not hasty and l1_models.has_settled(decreases, enough, self.rigour)
+                )
+
+            x, decrease = l1_models.by_columns(columns.arrays, chosen, h, model, is_settled)
+            return x, decrease if self._sweeps < min(affordable, _MOST_SWEEPS) else math.inf
+        if of_all < of_chosen:
+            H = objective.hessian(0.0)[np.ix_(chosen, chosen)]
+        else:
+            H = l1_models.hessian_of_columns(columns.arrays, chosen, h)
+        return l1_models.by_hessian(H, model, enough)

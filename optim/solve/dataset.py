@@ -42,7 +42,7 @@ class Dataset:
 
     def __init__(self, X: Any, y: Any = None, sample_weight: Any = None) -> None:
         self.is_sparse = hasattr(X, "tocsr")
-        self.X: Any = (_checked_sparse if self.is_sparse else _checked_dense)(X)
+        self.X = _checked_sparse(X) if self.is_sparse else _checked_dense(X)
         self.rows, self.width = self.X.shape
         if not self.rows:
             raise ValueError("X has no rows")
@@ -150,7 +150,7 @@ def _float_dtype(dtype: np.dtype) -> Any:
     return np.float32 if np.can_cast(dtype, np.float32) else np.float64
 
 
-def _checked_dense(X: Any) -> np.ndarray:
+def _checked_dense(X: Any) -> Any:
     array = real_array(X, "X")
     if array.ndim != 2:
         raise ValueError(f"X must have two dimensions, rows and features, not shape {array.shape}")

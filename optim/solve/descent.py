@@ -104,10 +104,10 @@ class Descent(Method):
         objective, x, trial = self.objective, self.x, self.old_x
         kernels.move(x, self.direction, length, trial, self._team)
         self.length, bent = length, False
-        if objective.has_walls and length:
-            bent = not self.keeps_orthant or kernels.confine(
-                x, self.steepest, trial, objective.walls
-            )
+        if not self.keeps_orthant:
+            bent = length >= 1  # a proximal step ends at the kinks of its model
+        elif objective.has_walls and length:
+            bent = kernels.confine(x, self.steepest, trial, objective.walls)
         smooth, gradient = objective.evaluate(trial)
         first, last, step, size, peak = kernels.measure(
             x, self.g, trial, gradient, self.old_g, self._sums, self._team
