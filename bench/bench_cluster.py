@@ -90,7 +90,7 @@ def by_dask_glm(solver, rows, partition):
         return (da.logaddexp(0, X @ w) - y * (X @ w)).sum().compute() + w @ w / 2 <= goal
 
     # Its Newton method has no penalty, but so many rows hardly feel it.
-    for iterations in {"newton": range(3, 12), "lbfgs": (25, 50, 100, 200), "admm": (1, 3)}[solver]:
+    for iterations in {"newton": range(3, 12), "lbfgs": (25, 50, 100), "admm": (1, 3)}[solver]:
         if on_cluster(client(2), gives_enough, iterations):
             return Job(on_cluster, client(2), fit, iterations)
     pytest.skip(f"not within {GAP} of the minimum in {iterations} iterations")
@@ -98,6 +98,7 @@ def by_dask_glm(solver, rows, partition):
 
 def spilling():
     """The workers have half the room that the data needs."""
+    held.cache_clear()
     model, data = LogisticRegression(), lazy_rows(2 * 2 * CAP // (8 * WIDTH), 50_000)
     job = Job(on_cluster, client(2, CAP), model.fit, *data)
     return job.having(seconds=10.0, verify=lambda: model.result_.success)

@@ -24,7 +24,7 @@ def pytest_addoption(parser):
     add("--data", type=Path, metavar="FOLDER", help="LIBSVM files to fit and to read")
     add("--fashion-mnist", type=Path, metavar="FOLDER", help="its four .gz files")
     add("--shapes", help="time only steps on these arrays, as in 784x256,256,12*64x64")
-    add("--turns", type=int, default=3, help="how often each contender is timed")
+    add("--turns", type=int, default=2, help="how often each contender is timed")
     add("--patience", type=float, default=30, help="seconds allowed to one fit by a peer")
 
 

@@ -65,7 +65,9 @@ class Problem:
         The search for a tolerance is slow, so `memory` keeps its outcome between runs.
         """
         if (known := memory.get(key, None)) is None:
+            self._searching = True
             memory.set(key, known := self._loosest(prepare(self)))
+        self._searching = False
         tolerance, seconds = known
         if tolerance is None:
             pytest.skip(f"not within {GAP} of the minimum in {seconds:.2g} s")
@@ -95,16 +97,19 @@ class Problem:
         return None, self.patience
 
     def scikit_learn(self, solver):
-        def fit(tol, max_iter):
-            settings = {"solver": solver, "tol": tol, "max_iter": max_iter, **self.shared}
-            return self._fitted(sklearn.linear_model.LogisticRegression(**settings))
+        model = sklearn.linear_model.LogisticRegression(solver=solver, **self.shared)
+        # These two do not hear the alarm, so a search gives them the epochs that fit in the time.
+        rationed = self._searching and solver in ("sag", "saga")
+        model.max_iter = 10 if rationed else 10**5
 
-        most = 10**5
-        if solver in ("sag", "saga"):  # they do not hear the alarm
-            started = time.perf_counter()
-            fit(0, 3)
-            most = int(4 * self.patience / (time.perf_counter() - started)) + 1
-        return functools.partial(fit, max_iter=most)
+        def fit(tol):
+            started, found = time.perf_counter(), self._fitted(model.set_params(tol=tol))
+            if rationed:
+                pace = model.n_iter_[0] / (time.perf_counter() - started)
+                model.max_iter = min(int(1.2 * self.patience * pace) + 1, 10 * model.max_iter)
+            return found
+
+        return fit
 
     def scikit_learn_regressor(self, solver):
         models, rows = sklearn.linear_model, len(self.y)

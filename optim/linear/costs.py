@@ -77,7 +77,7 @@ def hessian(shape: Shape) -> float:
 
 def working_hessian(weights: int, outputs: int, rows: int) -> float:
     """Forming the Hessian of some weights from their columns, and solving with it under L1."""
-    if weights * max(weights, rows) > 1 << 21:
+    if weights * max(weights, rows) > 1 << 22:
         return math.inf
     products = min(outputs, 2) * weights * rows * (2 + _BLAS * weights / 2)
     return products + 4 * _BLAS * weights**3 + 20 * weights**2 + _CALL

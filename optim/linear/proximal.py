@@ -114,11 +114,12 @@ class WithColumns(ProximalNewton):
         )
         entries = columns.entries[chosen // objective.outputs]
         affordable = min(of_all, of_chosen) / costs.column_sweep(entries, *h.shape)
-        if (before := self._sweeps) < affordable:
+        most = min(affordable, _MOST_SWEEPS)
+        if (before := self._sweeps) < most or affordable == math.inf:
 
             def is_settled(decreases: list[float]) -> bool:
                 self._sweeps = len(decreases) - 1
-                spent = self._sweeps >= min(affordable, _MOST_SWEEPS)
+                spent = self._sweeps >= most
                 # A step that ends the fit must not look small only for having had less work.
                 hasty = 0 < decreases[-1] <= enough and self._sweeps < before
                 return spent or (
@@ -126,7 +127,7 @@ class WithColumns(ProximalNewton):
                 )
 
             x, decrease = l1_models.by_columns(columns.arrays, chosen, h, model, is_settled)
-            return x, decrease if self._sweeps < min(affordable, _MOST_SWEEPS) else math.inf
+            return x, decrease if self._sweeps < most else 1000 * decrease  # there is much more
         if of_all < of_chosen:
             H = objective.hessian(0.0)[np.ix_(chosen, chosen)]
         else:
