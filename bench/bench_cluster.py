@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import os
 import subprocess
 import sys
 import tempfile
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,7 +24,8 @@ running = contextlib.ExitStack()
 
 @pytest.fixture(scope="module", autouse=True)
 def stop_the_clusters():
-    with running:
+    # Starting a worker sets OMP_NUM_THREADS in this process too, which would slow later cases.
+    with mock.patch.dict(os.environ), running:
         yield
 
 

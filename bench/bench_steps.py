@@ -1,6 +1,7 @@
 """`step` on dicts of arrays, alone and inside a NumPy training loop."""
 
 import functools
+import timeit
 
 import digits
 import numpy as np
@@ -55,6 +56,18 @@ def embedding(library, touched):
     return Job(torch.optim.SparseAdam([table]).step)
 
 
+def million_steps():
+    step, tenths = Task("adamw", MODELS[SMALL]).by_optim(), []
+
+    def run():
+        tenths[:] = timeit.repeat(step, number=100_000, repeat=10)
+
+    def figures():
+        return {"note": f"the last tenth takes {tenths[-1] / tenths[0]:.2f}x the first"}
+
+    return Job(run).having(figures=figures, seconds=5.0)
+
+
 def cells(options):
     if options.shapes:
         yield from (cell("Your shapes", rule, rule, options.shapes) for rule in RULES)
@@ -87,6 +100,7 @@ def cells(options):
     for model in MEDIUM, DEEP:
         busy = cell(section, "adam on a busy machine", "adam", model)
         yield Cell(section, busy.name, busy.contenders, busy_machine)
+    yield Cell(section, f"a million steps of adamw, {SMALL}", {OURS: million_steps})
     for rows in 100, 20_000:
         contenders = {name: functools.partial(embedding, name, rows) for name in (OURS, "torch")}
         yield Cell(section, f"adam, {rows:,} rows of an embedding", contenders)

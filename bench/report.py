@@ -1,4 +1,4 @@
-"""Write the tables and the chart of docs/benchmarks.md from one run of the benchmarks."""
+"""Write the tables and the chart of docs/benchmarks.md from runs of the benchmarks."""
 
 import argparse
 import json
@@ -87,11 +87,14 @@ def draw(found, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="what --benchmark-json wrote")
+    parser.add_argument("runs", type=Path, nargs="+", help="what --benchmark-json wrote")
     parser.add_argument("--rank", action="store_true", help="only print the cases, worst first")
     arguments = parser.parse_args()
-    run = json.loads(arguments.run.read_text())
-    found = sections(run)
+    found = defaultdict(list)
+    for path in arguments.runs:
+        run = json.loads(path.read_text())
+        for name, rows in sections(run).items():
+            found[name] += rows
     if arguments.rank:
         rows = (row for rows in found.values() for row in rows)
         print(*table(sorted(rows, key=lambda row: row.ratio or 1e9)), sep="\n")

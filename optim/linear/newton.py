@@ -63,13 +63,18 @@ class SecondOrder(Descent):
             # Where the slope has hardly flattened, the model was too curved, and there is more.
             self.estimate /= min(max(self.curvature, 1e-3), 1.0)
         # Only estimates that fall fast can be taken at their word. Slow ones add up to more.
-        if self.estimate <= self._goal and not self.estimate <= earlier / 20 < math.inf:
+        fell_fast = self.estimate <= earlier / 20 < math.inf
+        if self.estimate <= self._goal and not (fell_fast and self.gradient_agrees()):
             self._goal = max(self._gap / 100, _LEAST_GAP)
         if objective.loss.has_flat_parts:
             factor = 4.0 if not is_full else 0.03 if self.estimate <= self._gap else 0.25
             if objective.caution > 1e-6 and self.estimate > _LEAST_GAP:
                 self.estimate /= objective.caution  # the model was too curved to judge the gap
             objective.caution = min(max(objective.caution * factor, 1e-8), 1.0)
+
+    def gradient_agrees(self) -> bool:
+        """Whether the new gradient bears out a small estimate, where that needs checking."""
+        return True
 
     def retry(self) -> None:
         self.objective.evaluate(self.x)  # the search has replaced the curvature
@@ -105,6 +110,11 @@ class Newton(SecondOrder):
         ridge_only = objective.penalty.smooth == "ridge" and objective.past is None
         self._centred = slice(0 if ridge_only else objective.penalised, None)
         self._centre(x)
+
+    def gradient_agrees(self) -> bool:
+        # A few very long rows can hide a slope from a cheap model. The ridge bounds what is left.
+        bound = 2 * self.objective.penalty.l2 * self._gap * abs(self.value)
+        return self._factor is not None or vectors.dot(self.g, self.g) <= bound
 
     def _centre(self, vector: np.ndarray) -> np.ndarray:
         if self.objective.outputs > 1:
