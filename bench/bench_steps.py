@@ -1,6 +1,7 @@
 """`step` on dicts of arrays, alone and inside a NumPy training loop."""
 
 import functools
+import itertools
 import timeit
 
 import digits
@@ -38,10 +39,10 @@ def iteration(build, hidden):
         rng.integers(10, size=(97, 64)),
         build("Adam", 1e-5),
     )
-    turns = iter(range(10**9))
-    return Job(
-        lambda: opt.step(params, digits.loss_and_gradients(params, X, labels[next(turns) % 97])[1])
-    )
+    batches = itertools.cycle(labels)
+    job = Job(lambda: opt.step(params, digits.loss_and_gradients(params, X, next(batches))[1]))
+    timeit.timeit(job, number=50)  # past our first trial of the threads
+    return job
 
 
 def embedding(library, touched):

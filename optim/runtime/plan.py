@@ -67,7 +67,8 @@ class Batch:
 
     def measure(self) -> None:
         self.rows["end"] = stepping.row_ends(self.rows["size"])
-        self.bytes = int(self.rows["end"][-1]) * self._element_bytes
+        # Handing a row to another core costs as much as stepping some thousand bytes.
+        self.bytes = int(self.rows["end"][-1]) * self._element_bytes - 16_000 * len(self.rows)
 
 
 class Plan:
