@@ -116,7 +116,7 @@ def cells(options):
         ("sparse 50,000 x 2,000,000", (50_000, 2_000_000, 2), {"per_row": 40}),
         ("sparse 20,000 x 20,000, 5 classes", (20_000, 20_000, 5), {"per_row": 40}),
     ):
-        for l1 in (False, True)[: 1 + (shape[2] <= 5 and not keywords.get("form"))]:
+        for l1 in (False, True)[: 1 + (shape[2] == 2 and not keywords.get("form"))]:
             load = job(synthetic, *shape, **keywords)
             yield fit_cell("Fits on synthetic data", name, load, *shape[1:], options, l1=l1)
     section = "Epochs, prediction and scale"
