@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -118,3 +120,11 @@ print(main(["train", "data", "-o", "m"]), main(["predict", "m", "data"]))
 print(main(["train", "data", "--plot", "p.png"]))
 """
     assert python(code).splitlines()[-4:] == ["1", "0", "0 0", "1"]
+
+
+def test_a_closed_pipe_does_not_cost_the_model(tmp_path):
+    (tmp_path / "data").write_text("1 1:1\n0 2:1\n")
+    command = [sys.executable, "-u", "-m", "optim", "train", "data", "-o", "model"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert (tmp_path / "model").exists()

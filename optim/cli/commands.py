@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +44,9 @@ def train(arguments: Namespace) -> None:
             _require_classes(dataset)
         fit = _fit(dataset, arguments, settings)
         model = dataclasses.replace(fit.model, index_base=base)
-        _report(dataset, fit)
+        report = list(_summary(dataset, fit))
         if test:
-            _report_metrics("test", evaluation.tally(test, model), model)
+            report += _metrics("test", evaluation.tally(test, model), model)
         if arguments.folds is not None:
             each = dataclasses.replace(settings, checkpoint=None)
             counts = evaluation.cross_validate(
@@ -54,11 +55,12 @@ def train(arguments: Namespace) -> None:
                 arguments.folds,
                 arguments.seed,
             )
-            _report_metrics(f"{arguments.folds}-fold", counts, model)
+            report += _metrics(f"{arguments.folds}-fold", counts, model)
     if plot:
         plot.draw(arguments.plot, fit)
     if arguments.output:
         save_model(arguments.output, model)
+    print(*report, sep="\n")  # last, so that a closed pipe cannot cost the model
 
 
 def predict(arguments: Namespace) -> None:
@@ -127,15 +129,15 @@ def _fit(dataset: Dataset, arguments: Namespace, settings: Settings) -> Fit:
     return fit
 
 
-def _report(dataset: Dataset, fit: Fit) -> None:
+def _summary(dataset: Dataset, fit: Fit) -> Iterator[str]:
     model, result = fit.model, fit.result
     classes = "" if model.classes is None else f", {len(model.classes)} classes"
-    print(f"data: {dataset.rows} rows, {dataset.width} features{classes}")
-    print(f"iterations: {result.nit} ({'converged' if result.success else 'not converged'})")
-    print(f"objective: {result.fun * fit.total_weight:.10g} (mean {result.fun:.10g})")
-    print(f"non-zero weights: {np.count_nonzero(model.coef)} of {model.coef.size}")
+    yield f"data: {dataset.rows} rows, {dataset.width} features{classes}"
+    yield f"iterations: {result.nit} ({'converged' if result.success else 'not converged'})"
+    yield f"objective: {result.fun * fit.total_weight:.10g} (mean {result.fun:.10g})"
+    yield f"non-zero weights: {np.count_nonzero(model.coef)} of {model.coef.size}"
 
 
-def _report_metrics(source: str, counts: evaluation.Tally, model: LinearModel) -> None:
+def _metrics(source: str, counts: evaluation.Tally, model: LinearModel) -> Iterator[str]:
     for name, value in evaluation.metrics(counts, model.classes).items():
-        print(f"{source} {name}: {value:{'.6g' if model.classes is None else '.4f'}}")
+        yield f"{source} {name}: {value:{'.6g' if model.classes is None else '.4f'}}"
