@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from optim.runtime.checks import number
-from optim.solve.dataset import Dataset
+from optim.solve.dataset import Dataset, unboxed
 
 
 def row_weights(part: Dataset) -> np.ndarray | None:
@@ -18,6 +18,28 @@ def labels_of(part: Dataset) -> np.ndarray:
     if part.y is None or part.y.ndim != 1:
         raise ValueError("y must have one label for each row")
     return part.y
+
+
+def as_targets(y: np.ndarray) -> np.ndarray:
+    """A regressor's labels."""
+    return unboxed(y, "y") if y.dtype == object else y
+
+
+def as_classes(y: np.ndarray) -> np.ndarray:
+    """A classifier's labels, which must be all words or all whole numbers."""
+    if y.dtype == object:
+        labels = y.ravel().tolist()
+        if all(isinstance(label, str) for label in labels):
+            return y
+        y = np.array(y.tolist())
+        if y.dtype.kind not in "fiub":
+            kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
+            raise ValueError(f"y has missing or mixed labels, of the types {kinds}")
+    if y.dtype.kind == "f" and len(fractions := y[np.isfinite(y) & (y != np.rint(y))]):
+        raise ValueError(
+            f"Unknown label type: continuous. A classifier needs classes, but y has {fractions[0]}"
+        )
+    return y
 
 
 def _label_sum(part: Dataset) -> float:

@@ -51,10 +51,15 @@ def copy_between_layouts(target: np.ndarray, source: np.ndarray, team: int) -> N
     tile_copier(target.dtype)(*views, arrays[0].shape, team)
 
 
+def require_unmasked(value: Any, what: str) -> None:
+    """`np.asarray` would drop the mask, and the hidden values would count."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{what} is a masked array; fill it first")
+
+
 def real_array(value: Any, what: str) -> np.ndarray:
     """`value` as an array of real numbers, or an error that starts with `what`."""
-    if type(value).__name__ == "MaskedArray":
-        raise TypeError(f"{what} is a masked array; fill it first")
+    require_unmasked(value, what)
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from optim.runtime import threads
-from optim.runtime.arrays import real_array
+from optim.runtime.arrays import real_array, require_unmasked
 from optim_kernels import scan
 
 from .objective import NOTHING
@@ -27,8 +27,16 @@ def is_lazy(X: Any) -> bool:
     return hasattr(X, "__dask_graph__")
 
 
+def is_pandas(X: Any) -> bool:
+    return hasattr(X, "iloc")
+
+
+def is_pydata_sparse(X: Any) -> bool:
+    return hasattr(X, "asformat") and hasattr(X, "fill_value")
+
+
 class Dataset:
-    """Rows `X`, dense or SciPy sparse, with optional labels and sample weights.
+    """Rows `X`, dense or sparse, with optional labels and sample weights.
 
     float32 and float64 arrays and CSR matrices are used where they lie, memory-mapped ones too.
     """
@@ -41,6 +49,7 @@ class Dataset:
         return super().__new__(cls)
 
     def __init__(self, X: Any, y: Any = None, sample_weight: Any = None) -> None:
+        X = X.asformat("coo").to_scipy_sparse() if is_pydata_sparse(X) else X
         self.is_sparse = hasattr(X, "tocsr")
         self.X = _checked_sparse(X) if self.is_sparse else _checked_dense(X)
         self.rows, self.width = self.X.shape
@@ -51,7 +60,7 @@ class Dataset:
             self.matrix = tuple(map(read_only, (self.X.data, self.X.indices, self.X.indptr)))
         self.entries = int(self.X.indptr[-1]) if self.is_sparse else self.X.size
         self._check_values()
-        self.y = None if y is None else self._checked_labels(np.asarray(y))
+        self.y = None if y is None else self._checked_labels(y)
         self._weigh(sample_weight)
 
     def _weigh(self, sample_weight: Any) -> None:
@@ -84,8 +93,13 @@ class Dataset:
 
     # Code that goes through these three also runs on a data set in many parts.
 
-    def map(self, function: Callable[..., "Dataset"], *arguments: Any) -> "Dataset":
-        """The data set whose parts are `function(part, *arguments)`."""
+    def map(
+        self, function: Callable[..., "Dataset"], *arguments: Any, total_weight: float | None = None
+    ) -> "Dataset":
+        """The data set whose parts are `function(part, *arguments)`.
+
+        If only labels and weights change, giving the new `total_weight` saves Dask a round.
+        """
         return function(self, *arguments)
 
     def gather(self, function: Callable, *arguments: Any) -> list[Any]:
@@ -120,7 +134,9 @@ class Dataset:
                 kind = "NaN" if np.isnan(flat[found]) else "infinity"
                 raise ValueError(f"X contains {kind}, in row {row}, column {column}")
 
-    def _checked_labels(self, y: np.ndarray) -> np.ndarray:
+    def _checked_labels(self, y: Any) -> np.ndarray:
+        require_unmasked(y, "y")
+        y = np.asarray(y)
         if y.shape[:1] != (self.rows,):
             raise ValueError(f"X has {self.rows} rows, but y has shape {y.shape}")
         if y.dtype.kind == "f" and not np.isfinite(y).all():
@@ -134,15 +150,53 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
     """One weight for each row, or none at all."""
     if sample_weight is None:
         return NOTHING
-    weights = real_array(sample_weight, "sample_weight")
+    weights = unboxed(sample_weight, "sample_weight")
     if weights.shape not in ((), (rows,)):
         raise ValueError(f"X has {rows} rows, but sample_weight has shape {weights.shape}")
     weights = np.require(np.broadcast_to(weights, rows), np.float64, ["C", "A"])
-    for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
+    valid = (weights >= 0) & (weights < np.inf)
+    if not valid.all():
+        row = valid.argmin()
         raise ValueError(
             f"sample_weight must be finite and at least 0; row {row} has {weights[row]}"
         )
     return weights
+
+
+def unboxed(values: Any, what: str) -> np.ndarray:
+    """`real_array`, which also takes numbers that are held as Python objects."""
+    require_unmasked(values, what)
+    try:
+        array = np.asarray(values)
+        array = array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{what} must hold numbers: {error}") from error
+    return real_array(array, what)
+
+
+def require_numeric_columns(frame: Any) -> None:
+    """Name the first column of a pandas DataFrame that cannot be read as numbers."""
+    for position, (name, dtype) in enumerate(frame.dtypes.items()):
+        if dtype.kind in "fiub":
+            continue
+        problem = f"the column {name!r} of X, of dtype {dtype}, does not hold real numbers"
+        if dtype.kind in "cmM":  # complex numbers and times, which NumPy would cast
+            raise ValueError(f"{problem}; convert it or leave it out")
+        try:
+            frame.iloc[:, position].to_numpy(np.float64, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{problem} ({error}); encode it or leave it out") from error
+
+
+def _frame_values(frame: Any) -> np.ndarray:
+    require_numeric_columns(frame)
+    dtypes = set(frame.dtypes)
+    if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in dtypes):
+        return frame.to_numpy(np.result_type(*dtypes))
+    values = np.empty(frame.shape, order="F")
+    for position, (_, column) in enumerate(frame.items()):
+        values[:, position] = column.to_numpy(np.float64, na_value=np.nan)
+    return values
 
 
 def _float_dtype(dtype: np.dtype) -> Any:
@@ -151,7 +205,7 @@ def _float_dtype(dtype: np.dtype) -> Any:
 
 
 def _checked_dense(X: Any) -> Any:
-    array = real_array(X, "X")
+    array = unboxed(_frame_values(X) if is_pandas(X) and X.ndim == 2 else X, "X")
     if array.ndim != 2:
         raise ValueError(f"X must have two dimensions, rows and features, not shape {array.shape}")
     return read_only(np.require(array, _float_dtype(array.dtype), "A"))
