@@ -3,6 +3,7 @@
 import copy
 import functools
 import operator
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.sizeof import sizeof
 
+from .dask_blocks import aligned_blocks, column_values, require_same_order
 from .io.archive import FilePath
 from .io.libsvm import Rows, common_columns, read_rows
 from .solve.dataset import Dataset
@@ -18,6 +20,7 @@ from .solve.dataset import Dataset
 __all__ = ["DaskDataset", "connect", "read_libsvm"]
 
 FAN_IN = 8  # of the tree that adds up the parts' sums
+LabelCheck = Callable[[np.ndarray], np.ndarray]
 
 
 def connect(address: str) -> Any:
@@ -70,45 +73,18 @@ def _kept(tasks: Sequence[Any]) -> Sequence[Any]:
     return list(dask.persist(*tasks)) if on_cluster else tasks
 
 
-def _as_array(collection: Any) -> Any:
-    """Blocks of whole rows."""
-    array = collection.to_dask_array() if hasattr(collection, "to_dask_array") else collection
-    array = da.asarray(array if hasattr(array, "shape") else np.asarray(array))
-    return array.rechunk({1: -1}) if array.ndim == 2 and array.numblocks[1] > 1 else array
-
-
-def _blocks(X: Any, *columns: Any) -> list[tuple[Any, ...]]:
-    """The blocks of X, each with the same rows of the other arrays."""
-    X = _as_array(X)
-    if X.ndim != 2:
-        raise ValueError(f"X must have two dimensions, rows and features, not shape {X.shape}")
-    aligned = []
-    for column in columns:
-        if column is None or np.isscalar(column):
-            aligned.append([column] * X.numblocks[0])
-            continue
-        column = _as_array(column)
-        # Partitions of one DataFrame pair up without being counted.
-        if not (
-            np.isnan(X.shape[0])
-            and np.isnan(column.shape[0])
-            and X.numblocks[0] == column.numblocks[0]
-        ):
-            X, column = (
-                a.copy().compute_chunk_sizes() if np.isnan(a.shape[0]) else a for a in (X, column)
-            )
-            if len(column) != len(X):
-                raise ValueError(f"X has {len(X)} rows, but y or sample_weight has {len(column)}")
-            column = column.rechunk({0: X.chunks[0]})
-        aligned.append(list(column.to_delayed().ravel()))
-    return list(zip(X.to_delayed().ravel(), *aligned, strict=True))
-
-
-def _new_part(X: Any, y: Any = None, sample_weight: Any = None) -> Dataset | None:
+def _new_part(
+    X: Any, y: Any = None, sample_weight: Any = None, check_labels: LabelCheck = np.asarray
+) -> Dataset | None:
     if not X.shape[0] and (y is None or not len(y)):
         return None
-    is_boxed = getattr(X, "dtype", None) == np.dtype(object)  # a frame of mixed dtypes
-    return Dataset(X.astype(np.float64) if is_boxed else X, y, sample_weight)
+    require_same_order(X, y, "y")
+    require_same_order(X, sample_weight, "sample_weight")
+    if y is not None:
+        y = check_labels(column_values(y, "y"))
+    if sample_weight is not None:
+        sample_weight = column_values(sample_weight, "sample_weight")
+    return Dataset(X, y, sample_weight)
 
 
 def _in_turn(value: Any, calls: Any) -> Any:
@@ -126,10 +102,18 @@ class DaskDataset(Dataset):
 
     is_distributed = True
 
-    def __init__(self, X: Any, y: Any = None, sample_weight: Any = None) -> None:
-        blocks = _blocks(X, y, sample_weight)
+    def __init__(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        check_labels: LabelCheck = np.asarray,
+    ) -> None:
+        features, blocks = aligned_blocks(X, y=y, sample_weight=sample_weight)
         names = [f"partition {i}" for i in range(len(blocks))]
-        self._hold(names, _each(names, blocks, _new_part))
+        parts = _each(names, blocks, _new_part, check_labels)
+        # Every round must see the same rows, so such a shuffle runs once, even without a client.
+        self._hold(names, dask.persist(*parts) if features.shuffles.through_disk else parts)
 
     @classmethod
     def from_parts(cls, names: Sequence[str], parts: list[Any]) -> "DaskDataset":
@@ -167,11 +151,16 @@ class DaskDataset(Dataset):
         calls = (*self._changes, (function, arguments))
         return _each(self._names, [(part,) for part in self._parts], _in_turn, calls)
 
-    def map(self, function: Callable[..., Dataset], *arguments: Any) -> "DaskDataset":
+    def map(
+        self, function: Callable[..., Dataset], *arguments: Any, total_weight: float | None = None
+    ) -> "DaskDataset":
         """Each task makes the change anew, as workers would count a kept one as a second copy."""
         changed = copy.copy(self)
         changed._changes += ((function, arguments),)
-        changed._survey()
+        if total_weight is None:
+            changed._survey()
+        else:
+            changed.total_weight = float(total_weight)
         return changed
 
     def gather(self, function: Callable, *arguments: Any) -> list[Any]:
@@ -237,11 +226,18 @@ def _apply_to_block(X: Any, function: Callable, model: Any, like: np.ndarray) ->
 
 def apply_lazily(function: Callable, model: Any, X: Any) -> Any:
     """`function(model, rows)` for each block of X, as a Dask array."""
-    X = _as_array(X)
+    features, inputs = aligned_blocks(X)
+    if features.shuffles.through_disk:
+        warnings.warn(
+            "X comes from a shuffle, merge or sort whose order of rows can change from run to run, "
+            "so these predictions may not line up with its other columns. "
+            "Call frame = frame.persist() first.",
+            stacklevel=4,
+        )
     like = function(model, Dataset(np.zeros((1, X.shape[1]))))
-    names = [f"partition {i}" for i in range(X.numblocks[0])]
-    tasks = _each(names, _blocks(X), _apply_to_block, function, model, like)
-    shapes = [(rows, *like.shape[1:]) for rows in X.chunks[0]]
+    names = [f"partition {i}" for i in range(len(inputs))]
+    tasks = _each(names, inputs, _apply_to_block, function, model, like)
+    shapes = [(rows, *like.shape[1:]) for rows in features.rows]
     blocks = [da.from_delayed(*pair, meta=like[:0]) for pair in zip(tasks, shapes, strict=True)]
     return da.concatenate(blocks)
 

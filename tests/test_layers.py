@@ -9,6 +9,7 @@ from conftest import ROOT
 LAYERS = [
     ("optim.__main__", "optim.cli"),
     ("optim.torch", "optim.sklearn", "optim.scipy", "optim.dask"),
+    ("optim.dask_blocks",),
     ("optim.linear", "optim.io"),
     ("optim.strategies",),
     ("optim.solve",),
@@ -16,11 +17,11 @@ LAYERS = [
     ("optim_kernels",),
 ]
 IMPORTERS = {
-    **dict.fromkeys(["numba", "llvmlite"], "optim_kernels"),
-    **dict.fromkeys(["dask", "distributed"], "optim.dask"),
-    "torch": "optim.torch",
-    "sklearn": "optim.sklearn",
-    "scipy.optimize": "optim.scipy",
+    **dict.fromkeys(["numba", "llvmlite"], ("optim_kernels",)),
+    **dict.fromkeys(["dask", "distributed"], ("optim.dask", "optim.dask_blocks")),
+    "torch": ("optim.torch",),
+    "sklearn": ("optim.sklearn",),
+    "scipy.optimize": ("optim.scipy",),
 }
 MODULES = {
     ".".join(path.relative_to(base).with_suffix("").parts): path
@@ -53,8 +54,9 @@ def test_imports_run_one_way(module):
     assert depth(module) is not None
     for imported in imports(module):
         assert depth(imported) is None or depth(imported) >= depth(module), imported
-        for framework, importer in IMPORTERS.items():
-            assert within(module, importer) or not within(imported, framework), imported
+        for framework, importers in IMPORTERS.items():
+            allowed = any(within(module, importer) for importer in importers)
+            assert allowed or not within(imported, framework), imported
 
 
 def test_the_name_kernels_is_left_to_hugging_face():
