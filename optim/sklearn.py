@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
@@ -16,10 +17,19 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from .linear.evaluation import score
 from .linear.fit import AUTO, Fit, Settings, fit_classifier, fit_regressor
+from .linear.labels import as_classes, as_targets, find_classes
 from .linear.losses import Logistic, Loss, Softmax, regression_loss
 from .linear.model import LinearModel
+from .runtime.arrays import require_unmasked
 from .runtime.checks import count, flag, number
-from .solve.dataset import Dataset, is_lazy
+from .solve.dataset import (
+    Dataset,
+    is_lazy,
+    is_pandas,
+    is_pydata_sparse,
+    require_numeric_columns,
+    unboxed,
+)
 from .solve.options import OptimizerOptions
 
 __all__ = ["LinearRegressor", "LogisticRegression", "regularization_path"]
@@ -79,13 +89,17 @@ class _Linear(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        if not is_lazy(X):
-            y = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
-            y = self._labels(y)
+        if is_lazy(X):
+            from .dask import DaskDataset
+
+            check_labels = as_classes if is_classifier(self) else as_targets
+            return DaskDataset(self._features(X, reset), y, sample_weight, check_labels)
+        require_unmasked(y, "y")
+        y = self._labels(y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True))
         return Dataset(self._features(X, reset), y, sample_weight)
 
     def _labels(self, y: np.ndarray) -> np.ndarray:
-        return y.astype(np.float64) if y.dtype == object else y
+        return as_targets(y)
 
     def _features(self, X: Any, reset: bool) -> Any:
         """Check the number and names of the columns. `Dataset` checks the values."""
@@ -93,19 +107,24 @@ class _Linear(BaseEstimator):
             sample = X._meta if hasattr(X, "columns") else np.empty((1, X.shape[-1]))
             validate_data(self, sample, reset=reset, skip_check_array=True)
             return X
-        plain = type(X) is np.ndarray or hasattr(X, "tocsr")
+        plain = type(X) is np.ndarray or hasattr(X, "tocsr") or is_pydata_sparse(X)
         if plain and X.ndim == 2 and min(X.shape) and X.dtype.kind in "fiub":
+            width = X.shape[1]
             if hasattr(self, "feature_names_in_") or not (
-                reset or X.shape[1] == self.n_features_in_
+                reset or width == getattr(self, "n_features_in_", width)
             ):
                 validate_data(self, X, reset=reset, skip_check_array=True)
-            self.n_features_in_: int = X.shape[1]
+            if reset:
+                self.n_features_in_: int = width
             return X
+        require_unmasked(X, "X")
+        if is_pandas(X) and X.ndim == 2:
+            require_numeric_columns(X)
         return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
 
     def _train(self, X: Any, y: Any, sample_weight: Any, streaming: bool, **keywords: Any) -> Any:
         fitted = hasattr(self, "coef_")
-        resumes = streaming and fitted
+        resumes = streaming and fitted and hasattr(self, "_past")  # weights set by hand have none
         if resumes and self._past is None:
             raise ValueError(
                 "the last fit cannot be continued; begin the stream with a new estimator"
@@ -113,7 +132,7 @@ class _Linear(BaseEstimator):
         before = dict(vars(self))
         try:
             dataset = self._dataset(X, y, sample_weight, reset=not resumes)
-            start = self._model() if resumes or (self.warm_start and fitted) else None
+            start = self._model() if fitted and (streaming or self.warm_start) else None
             past = self._past if resumes else None
             fit = self._fit(dataset, streaming, start=start, past=past, **keywords)
         except BaseException:
@@ -138,17 +157,44 @@ class _Linear(BaseEstimator):
     def _keep(self, model: LinearModel) -> None:
         raise NotImplementedError
 
+    def _weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """A row of `coef_` and an intercept for each output, in whatever form they were set."""
+        coef = self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else self.coef_
+        coef = np.atleast_2d(unboxed(coef, "coef_"))
+        given = self.intercept_ if self.fit_intercept else getattr(self, "intercept_", 0.0)
+        intercept = unboxed(given, "intercept_").ravel()
+        if coef.ndim != 2 or not coef.size or len(intercept) not in (1, len(coef)):
+            raise ValueError(
+                f"coef_ of shape {coef.shape} and intercept_ of shape {intercept.shape} "
+                "do not give a row of weights and an intercept for each output"
+            )
+        return coef, intercept if len(intercept) == len(coef) else intercept.repeat(len(coef))
+
+    def sparsify(self) -> Any:
+        """Hold `coef_` as a SciPy sparse matrix, until `densify` or the next fit."""
+        check_is_fitted(self, "coef_")
+        self.coef_: Any = scipy.sparse.csr_matrix(self._weights()[0])
+        return self
+
+    def densify(self) -> Any:
+        """Hold `coef_` as an array again."""
+        check_is_fitted(self, "coef_")
+        if scipy.sparse.issparse(self.coef_):
+            coef = self.coef_.toarray()
+            self.coef_ = coef if is_classifier(self) else coef.ravel()
+        return self
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         return self._train(X, y, sample_weight, streaming=False)
 
-    def _apply(self, function: Callable[[LinearModel, Dataset], np.ndarray], X: Any) -> Any:
-        check_is_fitted(self, "coef_")
+    def _apply(self, method: Callable[[LinearModel, Dataset], Any], X: Any, *needs: str) -> Any:
+        check_is_fitted(self, ("coef_", *needs))
         X, model = self._features(X, reset=False), self._model()
         if not is_lazy(X):
-            return function(model, Dataset(X))
+            return method(model, Dataset(X))
         from .dask import apply_lazily
 
-        return apply_lazily(function, model, X)
+        return apply_lazily(method, model, X)
 
     def predict(self, X: Any) -> Any:
         return self._apply(LinearModel.predict, X)
@@ -156,9 +202,11 @@ class _Linear(BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier, or R². Dask's rows stay with the workers."""
         if not is_lazy(X):
+            require_unmasked(y, "y")
+            require_unmasked(sample_weight, "sample_weight")
             mixin = ClassifierMixin if is_classifier(self) else RegressorMixin
             return mixin.score(self, X, y, sample_weight)
-        check_is_fitted(self, "coef_")
+        check_is_fitted(self, "classes_" if is_classifier(self) else "coef_")
         return score(self._dataset(X, y, sample_weight, reset=False), self._model())
 
 
@@ -199,14 +247,38 @@ class LogisticRegression(ClassifierMixin, _Linear):
         strength = number("alpha", self.alpha) / number("C", self.C, above=0.0, most=math.inf)
         strength *= self.penalty is not None
         settings = self._settings(strength, ratios[self.penalty], streaming)
+        self._warn_of_ignored_settings()
+        start = keywords["start"]
+        if start is not None and start.classes is None:  # only the weights were set by hand
+            start.classes = keywords["classes"] if streaming else find_classes(dataset)[0]
         return fit_classifier(dataset, settings, self.class_weight, **keywords)
+
+    def _warn_of_ignored_settings(self) -> None:
+        """Each warning begins as scikit-learn's does, so that the same filters catch it."""
+        penalty, ratio = self.penalty, self.l1_ratio
+        if penalty == "deprecated" and math.isinf(self.C):
+            penalty = None
+        messages = []
+        if penalty in ("l1", "l2", None) and ratio is not None and 0 < ratio < 1:
+            messages.append(
+                f"l1_ratio parameter is only used when penalty is 'elasticnet'. Got ({penalty=!s})"
+            )
+        if penalty in ("l1", "l2") and ratio != {"l1": 1, "l2": 0}[penalty]:
+            messages.append(
+                f"Inconsistent values: {penalty=!s} with l1_ratio={ratio}. "
+                "The fit follows penalty; set l1_ratio alone to avoid this warning."
+            )
+        if self.penalty is None and (self.C != 1 or self.alpha != 1):
+            messages.append("Setting penalty=None will ignore the C and l1_ratio parameters")
+        for message in messages:
+            warnings.warn(message, stacklevel=5)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
         """Fit these rows together with a quadratic summary of all the earlier ones."""
-        known = getattr(self, "classes_", None)
+        known: Any = getattr(self, "classes_", None)
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
-        classes = known if classes is None else np.unique(classes)
+        classes = np.unique(known if classes is None else classes)
         if known is not None and not np.array_equal(classes, known):
             raise ValueError(f"classes={classes} is not the same as on the last call: {known}")
         if self.class_weight == "balanced":
@@ -217,8 +289,16 @@ class LogisticRegression(ClassifierMixin, _Linear):
         self.coef_, self.intercept_, self.classes_ = model.coef, model.intercept, model.classes
 
     def _model(self) -> LinearModel:
-        loss = Logistic() if len(self.coef_) == 1 else Softmax()
-        return LinearModel(loss, self.coef_, self.intercept_, self.classes_)
+        coef, intercept = self._weights()
+        classes = np.asarray(self.classes_) if hasattr(self, "classes_") else None
+        if classes is not None and classes.shape != (max(len(coef), 2),):
+            raise ValueError(
+                f"coef_ of shape {coef.shape} does not fit classes_ of shape {classes.shape}"
+            )
+        return LinearModel(Logistic() if len(coef) == 1 else Softmax(), coef, intercept, classes)
+
+    def predict(self, X: Any) -> Any:
+        return self._apply(LinearModel.predict, X, "classes_")
 
     def decision_function(self, X: Any) -> Any:
         return self._apply(LinearModel.scores, X)
@@ -262,7 +342,8 @@ class LinearRegressor(RegressorMixin, _Linear):
         self._loss: Loss = model.loss
 
     def _model(self) -> LinearModel:
-        return LinearModel(self._loss, self.coef_[None], np.array([self.intercept_]))
+        loss = self._loss if hasattr(self, "_loss") else regression_loss(self.loss, self.delta)
+        return LinearModel(loss, *self._weights())
 
 
 def regularization_path(
