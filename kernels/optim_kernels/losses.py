@@ -1,21 +1,21 @@
 """The losses of linear models, as scalar code.
 
-`loss(z, y, parameter, caution)` gives the value, slope and curvature at the score `z` for the label
-`y`. The least value is 0. A loss with flat parts adds curvature there in proportion to `caution`,
+`loss(z, y, parameter, damping)` gives the value, slope and curvature at the score `z` for the label
+`y`. The least value is 0. A loss with flat parts adds curvature there in proportion to `damping`,
 which Newton's method lowers from 1 as its steps succeed.
 """
 
 import math
 from typing import Any
 
-from .elementary import exp_of_negative, log1p_of_fraction
+from .elementary import exp, exp_of_negative, log, log1p_of_fraction
 from .jit import helper
 
 loss = helper(forceinline=True)
 
 
 @loss
-def logistic(z: float, y: float, parameter: float, caution: float) -> Any:
+def logistic(z: float, y: float, parameter: float, damping: float) -> Any:
     sign = 1.0 if y > 0 else -1.0
     margin = sign * z
     odds = exp_of_negative(-abs(margin))
@@ -26,19 +26,24 @@ def logistic(z: float, y: float, parameter: float, caution: float) -> Any:
 
 
 @loss
-def squared(z: float, y: float, parameter: float, caution: float) -> Any:
+def squared(z: float, y: float, parameter: float, damping: float) -> Any:
     return 0.5 * (z - y) ** 2, z - y, 1.0
 
 
 @loss
-def huber(z: float, y: float, delta: float, caution: float) -> Any:
+def huber(z: float, y: float, delta: float, damping: float) -> Any:
     size = abs(z - y)
     if size <= delta:
         return 0.5 * size * size, z - y, 1.0
-    return delta * (size - 0.5 * delta), math.copysign(delta, z - y), caution * delta / size
+    return delta * (size - 0.5 * delta), math.copysign(delta, z - y), damping * delta / size
 
 
 @loss
-def poisson(z: float, y: float, parameter: float, caution: float) -> Any:
-    mean = math.exp(z)
-    return mean - y + (y * (math.log(y) - z) if y > 0 else 0.0), mean - y, mean
+def poisson(z: float, y: float, parameter: float, damping: float) -> Any:
+    mean = exp(z)
+    # Near its minimum the value is a small difference, which keeps its digits as a ratio.
+    is_near = y < 2 * mean < 4 * y
+    ratio = mean / y
+    logarithm = log(ratio if is_near else y)
+    value = y * (ratio - 1 - logarithm) if is_near else mean - y + y * (logarithm - z)
+    return value if y > 0 else mean, mean - y, mean
