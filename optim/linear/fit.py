@@ -19,11 +19,11 @@ from optim.strategies.registry import new_optimizer
 
 from . import columns, costs, labels
 from .losses import Logistic, Loss, Softmax
+from .methods.newton import Newton
+from .methods.preconditioners import factorised
+from .methods.proximal import WithColumns, WithHessian
 from .model import LinearModel, require_room
-from .newton import Newton
 from .objective import LinearObjective, Past
-from .preconditioners import factorised
-from .proximal import WithColumns, WithHessian
 
 AUTO = "auto"
 _NEWTON_ITERATIONS = 1000  # far beyond any fit that is getting somewhere

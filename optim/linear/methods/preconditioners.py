@@ -8,7 +8,7 @@ import numpy as np
 from optim_kernels.triangles import scale_to_unit_diagonal, solve_scaled
 from optim_kernels.vectors import divide_centred
 
-from .objective import LinearObjective
+from ..objective import LinearObjective
 
 Solve = Callable[[np.ndarray], np.ndarray]
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from . import costs, l1_models
+from .. import costs
+from ..objective import LinearObjective
+from . import l1_models
 from .newton import SecondOrder
-from .objective import LinearObjective
 from .working_columns import WorkingColumns
 
 _FIRST_WORKING_SET, _GROWTH = 200, 3

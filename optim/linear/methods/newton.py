@@ -9,8 +9,9 @@ from optim.solve.descent import Descent
 from optim.solve.result import Stop
 from optim_kernels import vectors
 
-from . import costs, preconditioners
-from .objective import LinearObjective
+from .. import costs
+from ..objective import LinearObjective
+from . import preconditioners
 
 _LEAST_GAP = 1e-15
 
