@@ -57,7 +57,7 @@ def lbfgs(
     function = _Function(fun, args, jac, eps, finite_diff_rel_step)
     objective = FunctionObjective(function.both, variables, l1, bounds)
     if bounds is not None:
-        function.lower, function.upper = objective.walls[2:]
+        function.lower, function.upper = objective.constraints[2:]
     evaluations = maxfun if callable(jac) else maxfun / (objective.size + 1)
     limits = Limits(maxiter, math.ceil(evaluations), small_decrease=number("ftol", ftol))
     x, iterations = variables.start, 0

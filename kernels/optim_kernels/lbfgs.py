@@ -18,7 +18,7 @@ from .team import shared
 def _inner_products(
     chunk: int, pairs: Any, count: int, newest: int, points: Any, mode: int, sums: Any
 ) -> None:
-    old_x, x, old_g, g, steepest = points
+    old_x, x, old_g, g, slopes = points
     new_s, new_y = block(pairs[newest, 0], chunk), block(pairs[newest, 1], chunk)
     if mode != KEEP:
         old_x, x = block(old_x, chunk), block(x, chunk)
@@ -26,13 +26,13 @@ def _inner_products(
         for j in range(len(x)):
             new_s[j] = step = x[j] - old_x[j]
             new_y[j] = 0.0 if (mode == ADD_MOVED) & (step == 0) else g[j] - old_g[j]
-    steepest = block(steepest, chunk)
+    slopes = block(slopes, chunk)
     for i in range(count):
         s, y = block(pairs[i, 0], chunk), block(pairs[i, 1], chunk)
         sg = yg = sy = yy = 0.0
         for j in range(len(s)):
-            sg += s[j] * steepest[j]
-            yg += y[j] * steepest[j]
+            sg += s[j] * slopes[j]
+            yg += y[j] * slopes[j]
             sy += s[j] * new_y[j]
             yy += y[j] * new_y[j]
         out = sums[chunk, i]
@@ -104,12 +104,12 @@ def direction(
     x: Any,
     old_g: Any,
     g: Any,
-    steepest: Any,
+    slopes: Any,
     out: Any,
     team: int,
 ) -> bool:
-    """Store the newest pair as `mode` says, and fill `out` with -H `steepest`. False on failure."""
-    chunks, points = count_blocks(out), (old_x, x, old_g, g, steepest)
+    """Store the newest pair as `mode` says, and fill `out` with -H `slopes`. False on failure."""
+    chunks, points = count_blocks(out), (old_x, x, old_g, g, slopes)
     _inner_product_blocks(team, chunks, (pairs, count, newest, points, mode, sums))
     work = sums[0]
     for chunk in range(1, chunks):
@@ -122,5 +122,5 @@ def direction(
     scale = _two_loops(products, count, newest, work)
     if not scale > 0:
         return False
-    _combine_blocks(team, chunks, (pairs, count, steepest, scale, work, out))
+    _combine_blocks(team, chunks, (pairs, count, slopes, scale, work, out))
     return True

@@ -1,7 +1,8 @@
 """The vector work of a line search, with an L1 term and box bounds.
 
-`walls` is (l1, how many leading variables it applies to, lower bounds, upper bounds). The bounds
-are empty where there are none.
+`constraints` is (l1, how many leading variables it applies to, lower bounds, upper bounds). The
+bounds are empty where there are none. `slopes` is the pseudo-gradient of OWL-QN, projected onto the
+bounds: the part of the gradient that descent can use.
 """
 
 from typing import Any
@@ -42,34 +43,34 @@ def move(x: Any, direction: Any, t: float, trial: Any, team: int) -> None:
 
 
 @kernel
-def confine(x: Any, steepest: Any, trial: Any, walls: Any) -> bool:
+def project(x: Any, slopes: Any, trial: Any, constraints: Any) -> bool:
     """Keep the trial point in the box, and in the orthant that `x` is in or is about to enter.
 
-    Returns whether a variable was stopped on its way, which bends the path.
+    Returns whether a variable was stopped on its way, so that the path is no longer a line.
     """
-    l1, penalised, lower, upper = walls
-    bent = False
+    l1, penalised, lower, upper = constraints
+    projected = False
     for j in range(penalised if l1 > 0 else 0):
-        side = x[j] if x[j] != 0 else -steepest[j]
+        side = x[j] if x[j] != 0 else -slopes[j]
         crossed = not ((side > 0) & (trial[j] > 0) | (side < 0) & (trial[j] < 0))
-        bent |= crossed & (x[j] != 0)
+        projected |= crossed & (x[j] != 0)
         trial[j] = 0.0 if crossed else trial[j]
     for j in range(len(lower)):
-        held = (steepest[j] == 0) & ((x[j] == lower[j]) | (x[j] == upper[j]))
+        held = (slopes[j] == 0) & ((x[j] == lower[j]) | (x[j] == upper[j]))
         inside = x[j] if held else min(max(trial[j], lower[j]), upper[j])
-        bent |= (inside != trial[j]) & (inside != x[j])
+        projected |= (inside != trial[j]) & (inside != x[j])
         trial[j] = inside
-    return bent
+    return projected
 
 
-def _measure(chunk: int, x: Any, g: Any, trial: Any, found: Any, kept: Any, sums: Any) -> None:
+def _measure(chunk: int, x: Any, g: Any, trial: Any, found: Any, copy: Any, sums: Any) -> None:
     x, g, trial = block(x, chunk), block(g, chunk), block(trial, chunk)
-    found, kept = block(found, chunk), block(kept, chunk)
+    found, copy = block(found, chunk), block(copy, chunk)
     before = after = step = size = 0.0
     peak = 0
     for j in range(len(x)):
         s, slope = trial[j] - x[j], found[j]
-        kept[j] = slope
+        copy[j] = slope
         before += g[j] * s
         after += slope * s
         step += s * s
@@ -83,12 +84,12 @@ _measure_blocks = shared(_measure, **SUMS)
 
 
 @kernel
-def measure(x: Any, g: Any, trial: Any, found: Any, kept: Any, sums: Any, team: int) -> Any:
-    """Copy the gradient `found` at `trial` into `kept`, and describe the step from `x`.
+def measure(x: Any, g: Any, trial: Any, found: Any, copy: Any, sums: Any, team: int) -> Any:
+    """Copy the gradient `found` at `trial` into `copy`, and describe the step from `x`.
 
     Returns its products with both gradients, its norm, the trial's norm and the largest slope.
     """
-    _measure_blocks(team, count_blocks(x), (x, g, trial, found, kept, sums))
+    _measure_blocks(team, count_blocks(x), (x, g, trial, found, copy, sums))
     before = after = step = size = 0.0
     peak = 0
     for chunk in range(count_blocks(x)):
@@ -114,15 +115,15 @@ def _difference(a: float, b: float) -> float:
 
 
 @kernel
-def steepest_slopes(x: Any, g: Any, steepest: Any, walls: Any) -> float:
+def pseudo_gradient(x: Any, g: Any, slopes: Any, constraints: Any) -> float:
     """Fill in the slopes that descent can use, and return the largest. It is 0 at an optimum."""
-    l1, penalised, lower, upper = walls
+    l1, penalised, lower, upper = constraints
     for j in range(len(x)):
-        steepest[j] = least_slope(x[j], g[j], l1 if j < penalised else 0.0)
+        slopes[j] = least_slope(x[j], g[j], l1 if j < penalised else 0.0)
     for j in range(len(lower)):
-        blocked = (steepest[j] > 0) & (x[j] <= lower[j]) | (steepest[j] < 0) & (x[j] >= upper[j])
-        steepest[j] = 0.0 if blocked else steepest[j]
+        blocked = (slopes[j] > 0) & (x[j] <= lower[j]) | (slopes[j] < 0) & (x[j] >= upper[j])
+        slopes[j] = 0.0 if blocked else slopes[j]
     peak = types.int64(0)
     for j in range(len(x)):
-        peak = max(peak, as_bits(abs(steepest[j])))
+        peak = max(peak, as_bits(abs(slopes[j])))
     return from_bits(peak)

@@ -47,7 +47,7 @@ class Descent(Method):
         super().__init__(objective, x, tolerance)
         size = len(x)
         self.g, self.old_x, self.old_g, self.direction = (np.zeros(size) for _ in range(4))
-        self.steepest = np.zeros(size) if objective.has_walls else self.g
+        self.steepest = np.zeros(size) if objective.is_constrained else self.g
         self.curvature = math.nan  # the last step times the change in gradient, over its slope
         self.length = math.nan  # of the last step, in units of the direction
         self._team = threads.team() if size >= _SHARED_SIZE else 0
@@ -103,17 +103,17 @@ class Descent(Method):
         """Evaluate a trial point, which is left in `old_x`."""
         objective, x, trial = self.objective, self.x, self.old_x
         kernels.move(x, self.direction, length, trial, self._team)
-        self.length, bent = length, False
+        self.length, projected = length, False
         if not self.keeps_orthant:
-            bent = length >= 1  # a proximal step ends at the kinks of its model
-        elif objective.has_walls and length:
-            bent = kernels.confine(x, self.steepest, trial, objective.walls)
+            projected = length >= 1  # a proximal step ends at the kinks of its model
+        elif objective.is_constrained and length:
+            projected = kernels.project(x, self.steepest, trial, objective.constraints)
         smooth, gradient = objective.evaluate(trial)
         first, last, step, size, peak = kernels.measure(
             x, self.g, trial, gradient, self.old_g, self._sums, self._team
         )
         l1_term = l1_change = 0.0
-        if objective.has_walls and (l1 := objective.penalty.l1):
+        if objective.is_constrained and (l1 := objective.penalty.l1):
             end = objective.penalised
             l1_term, l1_change = (
                 l1 * part for part in kernels.absolute_change(x[:end], trial[:end])
@@ -121,18 +121,20 @@ class Descent(Method):
             first, last = first + l1_change, last + l1_change
         self._trial = smooth, l1_term, first, last, step, size, peak
         if not math.isfinite(last + peak + (smooth or 0.0)):
-            return math.nan, first, math.nan, bent
+            return math.nan, first, math.nan, projected
         if smooth is None or self._smooth is None:
-            return None, first, last, bent
-        return smooth - self._smooth + l1_change, first, last, bent
+            return None, first, last, projected
+        return smooth - self._smooth + l1_change, first, last, projected
 
     def _accept(self) -> float:
         """Move to the trial point. Returns how far the slopes say that the objective fell."""
         smooth, l1_term, first, last, self.step_norm, self.weight_norm, peak = self._trial
         self.x, self.old_x, self.g, self.old_g = self.old_x, self.x, self.old_g, self.g
         self._smooth, self.value = smooth, math.nan if smooth is None else smooth + l1_term
-        if self.objective.has_walls:
-            peak = kernels.steepest_slopes(self.x, self.g, self.steepest, self.objective.walls)
+        if self.objective.is_constrained:
+            peak = kernels.pseudo_gradient(
+                self.x, self.g, self.steepest, self.objective.constraints
+            )
         else:
             self.steepest = self.g
         self.gradient_norm = peak

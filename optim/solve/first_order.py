@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optim_kernels.epochs import epoch_loop
-from optim_kernels.search import steepest_slopes
+from optim_kernels.search import pseudo_gradient
 
 from .loop import Method
 from .objective import DataObjective
@@ -72,7 +72,7 @@ class FirstOrder(Method):
         loss, gradient = self._objective.mean_loss(x)
         self._g[:] = gradient
         penalty = self._penalty(x, gradient)
-        norm = steepest_slopes(x, gradient, self._scratch, self._objective.walls)
+        norm = pseudo_gradient(x, gradient, self._scratch, self._objective.constraints)
         if not math.isfinite(norm + penalty + (loss or 0.0)):
             return False
         self.value, self.gradient_norm = math.nan if loss is None else loss + penalty, norm

@@ -85,7 +85,7 @@ class QuasiNewton(Descent):
     ) -> None:
         self.memory, self._rate = Memory(len(x), history), rate
         super().__init__(objective, x, tolerance)
-        self._adding = kernels.ADD_MOVED if objective.has_walls else kernels.ADD
+        self._adding = kernels.ADD_MOVED if objective.is_constrained else kernels.ADD
 
     def aim(self, iteration: int) -> float:
         # Only a pair with positive curvature keeps H positive definite.

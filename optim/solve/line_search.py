@@ -6,7 +6,7 @@ from typing import Literal
 
 # What trying a step length gives. Each number is a change of the objective over the whole step:
 # the one that was seen (None if there are no values, NaN if the point is not finite), and those
-# that the slopes at the start and at the end predict. Last, whether a bound bent the path.
+# that the slopes at the start and at the end predict. Last, whether the point was projected.
 Trial = tuple[float | None, float, float, bool]
 Failure = Literal["nonfinite", "unbounded", "bad_gradient", "precision"]
 _Point = tuple[float, float, float]  # step length, change, slope
@@ -26,14 +26,14 @@ def search(
     high: _Point | None = None
     contradictions, any_finite = 0, False
     for _ in range(trials):
-        change, first, last, bent = attempt(t)
+        change, first, last, projected = attempt(t)
         estimate = (first + last) / 2
         if change is None or (abs(change) <= noise and abs(estimate) <= noise):
             change = estimate
         falls = first < 0 and change <= SUFFICIENT_DECREASE * first
-        if falls and (abs(last) <= -flatness * first or (bent and last < 0)):
+        if falls and (abs(last) <= -flatness * first or (projected and last < 0)):
             return None
-        if first == 0 and last == 0 and not bent:  # the step is too short to move anything
+        if first == 0 and last == 0 and not projected:  # the step is too short to move anything
             break
         any_finite |= math.isfinite(change)
         if not low[0]:

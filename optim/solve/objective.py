@@ -26,8 +26,8 @@ class Objective(ABC):
         self, size: int, penalty: Penalty, lower: np.ndarray = NOTHING, upper: np.ndarray = NOTHING
     ) -> None:
         self.size, self.penalty, self.penalised = size, penalty, size - penalty.free
-        self.walls = (float(penalty.l1), self.penalised, lower, upper)
-        self.has_walls = penalty.l1 > 0 or len(lower) > 0
+        self.constraints = (float(penalty.l1), self.penalised, lower, upper)
+        self.is_constrained = penalty.l1 > 0 or len(lower) > 0
         self.evaluations = 0
 
     @abstractmethod
