@@ -1,6 +1,6 @@
 """Box bounds, in the forms that users write them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,41 +20,61 @@ def side(limits: Any, shape: tuple[int, ...], absent: float) -> np.ndarray:
         raise ValueError(f"bounds of shape {given.shape} do not fit x0 of shape {shape}") from None
 
 
-def from_pairs(pairs: Any, size: int) -> tuple[Any, Any]:
-    """SciPy's form: a (lower, upper) pair for each variable."""
-    table = np.asarray(pairs)
-    if table.shape != (size, 2):
-        raise ValueError(
-            f"bounds must be (lower, upper), or one such pair for each of {size} variables"
+def from_pairs(pairs: Iterable[Any], size: int) -> tuple[list[Any], list[Any]]:
+    """SciPy's form: a (lower, upper) pair for each variable, or one pair in a list for all."""
+    problem = f"bounds must be (lower, upper), or one such pair for each of {size} variables"
+    try:
+        lower, upper = (
+            [np.asarray(limit).item() for limit in limits] for limits in zip(*pairs, strict=True)
         )
-    return table[:, 0], table[:, 1]
+    except (TypeError, ValueError):
+        raise ValueError(problem) from None
+    if len(lower) not in (1, size):
+        raise ValueError(problem)
+    return lower, upper
 
 
 def _sides(bounds: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     size = int(np.prod(shape))
     if hasattr(bounds, "lb"):
         bounds = bounds.lb, bounds.ub
-    elif len(bounds) != 2 or (size == 2 and _two_pairs(bounds)):
+    elif len(bounds) != 2 or (size == 2 and _are_two_pairs(bounds)):
         bounds, shape = from_pairs(bounds, size), (size,)
     return side(bounds[0], shape, -np.inf), side(bounds[1], shape, np.inf)
 
 
-def _two_pairs(bounds: Any) -> bool:
-    """With two variables, two pairs could also be the lower and the upper side."""
+def _are_two_pairs(bounds: Any) -> bool:
+    """With two variables, two pairs could also be the lower and the upper side.
+
+    A list of tuples is pairs, and a tuple of lists or arrays is sides. Any other spelling is pairs
+    if it means the same as sides, or if as sides it would be empty or pin a variable for no reason.
+    """
     if any(np.shape(part) != (2,) for part in bounds):
         return False
-    if all(isinstance(part, tuple) for part in bounds):
+    tuples = [isinstance(part, tuple) for part in bounds]
+    if isinstance(bounds, list) and all(tuples):
         return True
-    if not isinstance(bounds, tuple):
-        raise ValueError(
-            "these bounds are ambiguous for two variables: write [(lower, upper), (lower, upper)] "
-            "or ([lower, lower], [upper, upper])"
-        )
-    return False
+    if isinstance(bounds, tuple) and not any(tuples):
+        return False
+    (a, b), (c, d) = np.array(bounds, object).tolist()
+    as_pairs, as_sides = [(a, b), (c, d)], [(a, c), (b, d)]
+    if as_pairs == as_sides or not _are_intervals(as_sides, strict=_are_intervals(as_pairs, True)):
+        return True
+    raise ValueError(
+        f"these bounds are ambiguous for two variables: write {as_pairs} for a (lower, upper) "
+        f"pair for each variable, or {[a, b], [c, d]} for the lower bounds and then the upper"
+    )
+
+
+def _are_intervals(pairs: list[tuple[Any, Any]], strict: bool) -> bool:
+    sides = [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in pairs]
+    return all(a < b if strict else a <= b for a, b in sides)
 
 
 def box(bounds: Any, shapes: Mapping[Any, tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
     """The flat lower and upper bounds of arrays with these names and shapes."""
+    if isinstance(bounds, Iterator):
+        bounds = list(bounds)
     if isinstance(bounds, tuple | list) and any(isinstance(part, Mapping) for part in bounds):
         sides = [
             part if isinstance(part, Mapping) else dict.fromkeys(shapes, part) for part in bounds
@@ -62,10 +82,12 @@ def box(bounds: Any, shapes: Mapping[Any, tuple[int, ...]]) -> tuple[np.ndarray,
         bounds = {name: tuple(part.get(name) for part in sides) for some in sides for name in some}
     if not isinstance(bounds, Mapping):
         bounds = dict.fromkeys(shapes, bounds)
-    for name in set(bounds) - set(shapes):
-        raise ValueError(f"bounds names {name!r}, which is not in x0")
+    if unknown := [name for name in bounds if name not in shapes]:
+        raise ValueError(f"bounds names {unknown[0]!r}, which is not in x0")
     parts = [_sides(bounds.get(name, (None, None)), shape) for name, shape in shapes.items()]
     lower, upper = (np.concatenate(part) for part in zip(*parts, strict=True))
-    for j in np.flatnonzero(~(lower <= upper) | (lower == np.inf) | (upper == -np.inf))[:1]:
+    empty = ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)
+    if empty.any():
+        j = empty.argmax()
         raise ValueError(f"the bounds of variable {j} are empty: ({lower[j]}, {upper[j]})")
     return lower, upper
