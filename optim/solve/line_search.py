@@ -2,16 +2,32 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 # What trying a step length gives. Each number is a change of the objective over the whole step:
 # the one that was seen (None if there are no values, NaN if the point is not finite), and those
 # that the slopes at the start and at the end predict. Last, whether the point was projected.
 Trial = tuple[float | None, float, float, bool]
 Failure = Literal["nonfinite", "unbounded", "bad_gradient", "precision"]
-_Point = tuple[float, float, float]  # step length, change, slope
 
-SUFFICIENT_DECREASE = 1e-4
+
+class _Point(NamedTuple):
+    length: float
+    change: float
+    slope: float
+
+
+SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the first slope predicts
+_NARROWEST = 1e-3  # a bracket this narrow, beside the step, holds a kink or only noise
+# A rise contradicts the slopes if it is within this factor of the fall that they predict. Noise
+# does that by chance, but seldom this many times in one search.
+_COMPARABLE, _CONTRADICTIONS = 100.0, 3
+# Factors on a step that is too short: the least, the most, and that for want of a model.
+_LEAST_GROWTH, _MOST_GROWTH, _BLIND_GROWTH = 2.0, 10.0, 5.0
+# Shares of a bracket that a trial keeps clear of its ends, so that the bracket shrinks. The first
+# step can be far too long, so the margin beside a length of zero is less.
+_MARGIN, _MARGIN_AT_ZERO = 0.1, 0.001
+_RETREAT = 0.2  # the share to try of a first step that left the domain
 
 
 def search(
@@ -20,9 +36,10 @@ def search(
     """Find a step, starting with length `t`. On success, the last attempt is the one to take.
 
     A step must lower the objective and leave at most `flatness` of the slope. Changes within
-    `noise` are rounding, and the trapezoid rule on the slopes stands in for them.
+    `noise` are rounding, and the trapezoid rule on the slopes stands in for them. "unbounded" says
+    that every trial fell and none flattened; the last one can then be taken too.
     """
-    low: _Point = (0.0, 0.0, math.nan)
+    low = _Point(0.0, 0.0, math.nan)
     high: _Point | None = None
     contradictions, any_finite = 0, False
     for _ in range(trials):
@@ -34,59 +51,64 @@ def search(
         if falls and (abs(last) <= -flatness * first or (projected and last < 0)):
             return None
         if first == 0 and last == 0 and not projected:  # the step is too short to move anything
+            if high is None:
+                return "precision"
             break
         any_finite |= math.isfinite(change)
-        if not low[0]:
-            low = (0.0, 0.0, first / t)
-        point, earlier = (t, change, last / t), low
-        if falls and last < 0 and change <= low[1]:
+        if not low.length:
+            low = _Point(0.0, 0.0, first / t)
+        point, earlier = _Point(t, change, last / t), low
+        if falls and last < 0 and change <= low.change:
             low = point
         else:
             high = point
-            contradictions += last < 0 and first < 0 and -0.01 * first < change < -100 * first
+            comparable = -first / _COMPARABLE < change < -first * _COMPARABLE
+            contradictions += last < 0 and comparable
         if high is None:
             guess = _cubic_minimum(earlier, low)
-            t = min(max(guess, 2 * t), 10 * t) if guess > t else 5 * t
-        elif high[0] - low[0] > 1e-3 * high[0]:
+            growth = guess / t if guess > t else _BLIND_GROWTH
+            t *= min(max(growth, _LEAST_GROWTH), _MOST_GROWTH)
+        elif high.length - low.length > _NARROWEST * high.length:
             t = _inside(low, high)
         else:
             break
     if high is None:
-        return "unbounded" if low[0] else "precision"
-    if low[1] < -noise:  # a kink or a cliff: the slope never flattens, but the value falls
-        change = attempt(low[0])[0]
+        return "unbounded"
+    if low.change < -noise:  # a kink or a cliff: the slope never flattens, but the value falls
+        change = attempt(low.length)[0]
         if change is None or change < 0:
             return None
-    if not any_finite or not math.isfinite(high[1]):
+    if not any_finite or not math.isfinite(high.change):
         return "nonfinite"
-    return "bad_gradient" if contradictions >= 3 else "precision"
+    return "bad_gradient" if contradictions >= _CONTRADICTIONS else "precision"
 
 
 def _inside(low: _Point, high: _Point) -> float:
     """The next step to try between a point that falls and one that is too far."""
-    start, width = low[0], high[0] - low[0]
-    if not math.isfinite(high[1]):
-        return start + width * (0.5 if start else 0.2)
+    start, width = low.length, high.length - low.length
+    if not math.isfinite(high.change):
+        return start + width * (0.5 if start else _RETREAT)
     guess = _cubic_minimum(low, high)
-    rise = high[1] - low[1] - low[2] * width
-    if high[1] > low[1] and rise > 0:
+    rise = high.change - low.change - low.slope * width
+    if high.change > low.change and rise > 0:
         # A steep far end drags the cubic's minimum out; a parabola ignores that slope.
-        parabola = start - low[2] * width * width / (2 * rise)
+        parabola = start - low.slope * width * width / (2 * rise)
         if not guess < parabola:
-            guess = (guess + parabola) / 2 if guess < high[0] else parabola
-    if not start < guess < high[0]:
+            guess = (guess + parabola) / 2 if guess < high.length else parabola
+    if not start < guess < high.length:
         return start + width / 2
-    return min(max(guess, start + width * (0.1 if start else 0.001)), start + 0.9 * width)
+    nearest = start + width * (_MARGIN if start else _MARGIN_AT_ZERO)
+    return min(max(guess, nearest), start + (1 - _MARGIN) * width)
 
 
 def _cubic_minimum(a: _Point, b: _Point) -> float:
     """Where the cubic through two points and their slopes is least, or NaN."""
-    width = b[0] - a[0]
-    bend = a[2] + b[2] - 3 * (b[1] - a[1]) / width
-    scale = max(abs(bend), abs(a[2]), abs(b[2]))
-    radicand = (bend / scale) ** 2 - (a[2] / scale) * (b[2] / scale) if scale else -1.0
+    width = b.length - a.length
+    theta = a.slope + b.slope - 3 * (b.change - a.change) / width
+    scale = max(abs(theta), abs(a.slope), abs(b.slope))
+    radicand = (theta / scale) ** 2 - (a.slope / scale) * (b.slope / scale) if scale else -1.0
     if not radicand >= 0:
         return math.nan
     root = scale * math.sqrt(radicand)
-    divisor = b[2] - a[2] + 2 * root
-    return b[0] - width * (b[2] + root - bend) / divisor if divisor else math.nan
+    divisor = b.slope - a.slope + 2 * root
+    return b.length - width * (b.slope + root - theta) / divisor if divisor else math.nan
