@@ -2,19 +2,26 @@
 
 import inspect
 import math
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning
 from scipy.sparse.linalg import LinearOperator
 
+from .runtime.arrays import real_array
 from .runtime.checks import count, number
-from .solve.bounds import from_pairs
-from .solve.function import FunctionObjective, Variables
-from .solve.lbfgs import Memory, QuasiNewton
+from .solve.bounds import box, from_pairs
+from .solve.differences import DifferenceObjective
+from .solve.function import FunctionObjective, Variables, one_number
+from .solve.lbfgs import QuasiNewton
+from .solve.lbfgs_differences import DifferenceQuasiNewton
+from .solve.lbfgs_memory import MAX_HISTORY, Memory
 from .solve.loop import Callback, Limits, run
+from .solve.result import Progress
 
 __all__ = ["lbfgs"]
 
@@ -24,7 +31,7 @@ _IGNORED = {"hess", "hessp", "iprint", "workers"}
 
 def lbfgs(
     fun: Callable,
-    x0: Any,
+    x0: ArrayLike,
     args: tuple = (),
     jac: Callable | None = None,
     bounds: Any = None,
@@ -35,41 +42,39 @@ def lbfgs(
     tol: float = 1e-5,
     gtol: float | None = None,
     ftol: float = 0.0,
-    eps: Any = 1e-8,
-    finite_diff_rel_step: Any = None,
-    maxfun: int = 15000,
-    maxiter: int = 15000,
+    eps: ArrayLike | None = None,
+    finite_diff_rel_step: ArrayLike | None = None,
+    maxfun: float = 15000,
+    maxiter: float = 15000,
     maxls: int = QuasiNewton.trials,
-    disp: bool = False,
+    disp: int | None = False,
     l1: float = 0.0,
     **unknown: Any,
 ) -> OptimizeResult:
-    """Takes L-BFGS-B's options, and `l1`. Only a small gradient counts as success."""
+    """Takes L-BFGS-B's options, and `l1`. Success means what it does in `optim.minimize`."""
     if constraints:
         raise ValueError("lbfgs takes bounds, but no other constraints")
-    if unknown := {name: None for name in unknown if name not in _IGNORED}:
-        warnings.warn(
-            f"Unknown solver options: {', '.join(unknown)}", OptimizeWarning, stacklevel=3
-        )
+    if names := [name for name in unknown if name not in _IGNORED]:
+        warnings.warn(f"Unknown solver options: {', '.join(names)}", OptimizeWarning, stacklevel=3)
     variables = Variables(np.atleast_1d(x0))
+    x = variables.start
     if bounds is not None and not isinstance(bounds, Bounds):
-        bounds = Bounds(*from_pairs(bounds, len(variables.start)))
-    function = _Function(fun, args, jac, eps, finite_diff_rel_step)
-    objective = FunctionObjective(function.both, variables, l1, bounds)
-    if bounds is not None:
-        function.lower, function.upper = objective.constraints[2:]
-    evaluations = maxfun if callable(jac) else maxfun / (objective.size + 1)
-    limits = Limits(maxiter, math.ceil(evaluations), small_decrease=number("ftol", ftol))
-    x, iterations = variables.start, 0
-    while True:
-        method = QuasiNewton(objective, x, number("gtol", tol if gtol is None else gtol), maxcor)
-        method.trials = count("maxls", maxls, 1)
-        result = run(method, limits, variables.unflatten, _adapted(callback), bool(disp))
-        x, iterations = method.x, iterations + result.nit
-        inexact = result.status in ("stalled", "bad_gradient") and not callable(jac) and not ftol
-        if not inexact or function.central:
-            break
-        function.central, limits = True, limits._replace(iterations=maxiter - iterations)
+        bounds = Bounds(*from_pairs(bounds, len(x)))
+    tolerance = _tolerance("gtol", tol if gtol is None else gtol)
+    history = None if maxcor is None else min(count("maxcor", maxcor, 1), MAX_HISTORY)
+    if callable(jac):
+        objective = FunctionObjective(_with_gradient(fun, jac, args), variables, l1, bounds)
+        method = QuasiNewton(objective, x, tolerance, history)
+    else:
+        lower, upper = box(Bounds() if bounds is None else bounds, variables.shapes)
+        differences = DifferenceObjective(
+            lambda point: one_number(fun(point, *args)),
+            *(number("l1", l1), lower, upper, _steps(eps, finite_diff_rel_step, len(x))),
+        )
+        method = DifferenceQuasiNewton(differences, np.clip(x, lower, upper), tolerance, history)
+    method.trials, method.small_decrease = count("maxls", maxls, 1), _tolerance("ftol", ftol)
+    limits = Limits(_limit("maxiter", maxiter), _limit("maxfun", maxfun))
+    result = run(method, limits, variables.unflatten, _adapted(callback), bool(disp and disp > 0))
     return OptimizeResult(
         x=result.x,
         fun=result.fun,
@@ -77,62 +82,62 @@ def lbfgs(
         success=result.success,
         status=0 if result.success else _STATUS_CODES.get(result.status, 2),
         message=result.message,
-        nit=iterations,
-        nfev=result.nfev + function.probes,
-        njev=result.nfev,
-        hess_inv=_InverseHessian(method.memory),
+        nit=result.nit,
+        nfev=result.nfev,
+        njev=result.nfev if callable(jac) else differences.gradients,
+        hess_inv=_InverseHessian(method.memory, method.scales),
     )
 
 
-class _Function:
-    """SciPy's separate value and gradient as one call, by finite differences if need be."""
+def _tolerance(name: str, value: float) -> float:
+    """A negative tolerance turns its test off, as 0 does."""
+    return number(name, max(value, 0.0), most=math.inf)
 
-    def __init__(self, fun: Any, args: tuple, jac: Any, step: Any, relative_step: Any) -> None:
-        self._fun, self._args, self._jac = fun, args, jac
-        self._step, self._relative_step = step, relative_step
-        self.lower: Any = -np.inf
-        self.upper: Any = np.inf
-        self.central, self.probes = False, 0
-        self.both: Callable = self._separately if callable(jac) else self._by_differences
-        # For jac=True SciPy has split the user's function in two, with a cache between them.
-        if type(fun).__name__ == "MemoizeJac" and jac == fun.derivative:
-            self.both = (lambda x: fun.fun(x, *args)) if args else fun.fun
 
-    def _separately(self, x: np.ndarray) -> tuple[Any, Any]:
-        return self._fun(x.copy(), *self._args), self._jac(x, *self._args)
+def _limit(name: str, value: float | None) -> float:
+    if value is None or value == math.inf:
+        return math.inf
+    return math.ceil(number(name, max(value, 0)))
 
-    def _by_differences(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, scale = self._value(x.copy()), np.maximum(abs(x), 1.0)
-        step = self._step if self._relative_step is None else self._relative_step * scale
-        step = np.maximum(step, (6e-6 if self.central else 1e-12) * scale)
-        ahead, behind = np.minimum(x + step, self.upper), np.maximum(x - step, self.lower)
-        if not self.central:  # one side only: forward, unless a bound leaves more room behind
-            forward = ahead - x >= 0.5 * (x - behind)
-            ahead, behind = np.where(forward, ahead, x), np.where(forward, x, behind)
 
-        def at(j: int, coordinate: float) -> float:
-            if coordinate == x[j]:
-                return value
-            point, self.probes = x.copy(), self.probes + 1
-            point[j] = coordinate
-            return self._value(point)
+def _steps(
+    absolute: ArrayLike | None, relative: ArrayLike | None, size: int
+) -> Callable[[np.ndarray], np.ndarray] | None:
+    """The steps of finite differences, if the user chose them."""
+    name, given = ("eps", absolute) if relative is None else ("finite_diff_rel_step", relative)
+    if given is None:
+        return None
+    steps = abs(real_array(given, name)).astype(np.float64).ravel()
+    if len(steps) not in (1, size) or not np.isfinite(steps).all():
+        raise ValueError(f"{name} must be one finite number, or one for each of {size} variables")
+    return lambda x: steps if relative is None else steps * np.maximum(abs(x), 1.0)
 
-        gradient = np.zeros(len(x))
-        for j in np.flatnonzero(ahead > behind).tolist():
-            gradient[j] = (at(j, ahead[j]) - at(j, behind[j])) / (ahead[j] - behind[j])
-        return value, gradient
 
-    def _value(self, x: np.ndarray) -> float:
-        return float(np.asarray(self._fun(x, *self._args)).item())
+def _with_gradient(fun: Any, jac: Callable, args: tuple) -> Callable:
+    """SciPy's separate value and gradient as one call. The gradient may have any shape."""
+    # For jac=True SciPy has split the user's function in two, with a cache between them.
+    is_joint = type(fun).__name__ == "MemoizeJac" and jac == fun.derivative
+
+    def both(x: np.ndarray) -> tuple[Any, Any]:
+        if is_joint:
+            answer = fun.fun(x, *args)
+            value, gradient = answer[0], answer[1]
+        else:
+            value, gradient = fun(x.copy(), *args), jac(x, *args)
+        if gradient is None or (type(gradient) is np.ndarray and gradient.ndim == 1):
+            return value, gradient
+        return value, real_array(gradient, "the gradient").ravel()
+
+    return both
 
 
 def _adapted(callback: Callable | None) -> Callback | None:
     """SciPy's callbacks take the point, or a result if their argument is named for one."""
     if callback is None:
         return None
-    wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
+    wants_result = _parameter_names(callback) == {"intermediate_result"}
 
-    def call(state: Any) -> None:
+    def call(state: Progress) -> None:
         if wants_result:
             callback(intermediate_result=OptimizeResult(x=state.x, fun=state.fun))
         else:
@@ -141,13 +146,29 @@ def _adapted(callback: Callable | None) -> Callback | None:
     return call
 
 
+def _parameter_names(function: Callable) -> set[str]:
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # Annotations are otherwise evaluated, and may use names that only a type checker has.
+        options["annotation_format"] = Format.FORWARDREF
+    try:
+        return set(inspect.signature(function, **options).parameters)
+    except ValueError:  # a built-in with no signature, such as `deque.append`
+        return set()
+
+
 class _InverseHessian(LinearOperator):
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, scales: np.ndarray | None) -> None:
         super().__init__(np.float64, (memory.pairs.shape[2],) * 2)
-        self._memory = memory
+        self._memory, self._scales = memory, 1.0 if scales is None else scales
 
     def _matvec(self, vector: np.ndarray) -> np.ndarray:
-        return self._memory.times(vector)
+        return self._scales * self._memory.times(self._scales * np.ravel(vector))
+
+    def _adjoint(self) -> "_InverseHessian":
+        return self
 
     def todense(self) -> np.ndarray:
         return self.matmat(np.eye(self.shape[0]))

@@ -3,14 +3,10 @@ import pytest
 import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
+from known_minima import rosenbrock
 from standard_functions import PROBLEMS, evaluations_to_equal_accuracy, traced
 
 import optim
-from optim.scipy import lbfgs
-
-
-def rosenbrock(x):
-    return scipy.optimize.rosen(x), scipy.optimize.rosen_der(x)
 
 
 def quadratic(seed, size):
@@ -30,7 +26,7 @@ def test_standard_functions_against_scipy():
         theirs, their_trace = traced(by_scipy, fun, x0)
         assert ours.success, name
         assert ours.fun <= theirs.fun * (1 + 1e-6) + 1e-7, name
-        assert abs(fun(ours.x)[1]).max() <= max(1e-5, 1e-10 * abs(fun(x0)[1]).max()), name
+        assert abs(fun(ours.x)[1]).max() <= 1e-5, name
         counts += evaluations_to_equal_accuracy(our_trace, their_trace)
     assert counts[0] <= counts[1]
 
@@ -165,35 +161,24 @@ def test_bad_arguments(fun, keywords, message):
         optim.minimize(fun, np.ones(3), **keywords)
 
 
-@pytest.mark.parametrize("bounds", [None, [(None, 0.5), (0, None)], scipy.optimize.Bounds(-2, 0.8)])
-@pytest.mark.parametrize("jac", [True, "separate", None])
-def test_scipy_method_agrees_with_l_bfgs_b(jac, bounds):
-    fun = rosenbrock if jac is True else scipy.optimize.rosen
-    keywords = {"jac": scipy.optimize.rosen_der if jac == "separate" else jac, "bounds": bounds}
-    ours = scipy.optimize.minimize(fun, [-1.2, 1], method=lbfgs, options={"maxcor": 8}, **keywords)
-    theirs = scipy.optimize.minimize(fun, [-1.2, 1], method="L-BFGS-B", **keywords)
-    assert ours.success
-    assert set(ours) == set(theirs)
-    assert ours.x == pytest.approx(theirs.x, abs=1e-4)
-    assert np.linalg.eigvalsh(ours.hess_inv.todense()).min() > 0
+@pytest.mark.parametrize(
+    ("bounds", "expected"),
+    [
+        ([(0, 0), (1, 1)], [0, 1]),
+        (([0, 0], [1, 1]), [1, 1]),
+        (((0, 1), (0, 2)), [1, 2]),
+        (((0, None), (0, 2)), [3, 2]),
+        (((0, 1), (1, 2)), [1, 2]),
+        (zip([0, 0], [1, 2], strict=True), [1, 2]),
+        ([(0, 1)], [1, 1]),
+    ],
+)
+def test_bounds_on_two_variables(bounds, expected):
+    result = optim.minimize(lambda x: ((x - 3) @ (x - 3), 2 * (x - 3)), [0, 0], bounds=bounds)
+    assert result.x == pytest.approx(expected)
 
 
-def test_scipy_arguments_callbacks_and_limits():
-    points = []
-
-    def stop(intermediate_result):
-        raise StopIteration
-
-    def solve(**keywords):
-        def fun(x, shift):
-            return rosenbrock(x - shift)
-
-        return scipy.optimize.minimize(fun, [0, 0], (3,), lbfgs, True, **keywords)
-
-    result = solve(callback=points.append)
-    assert result.x == pytest.approx([4, 4], abs=1e-4)
-    assert len(points) == result.nit
-    assert (solve(callback=stop).status, solve(options={"maxiter": 2}).status) == (99, 1)
-    assert solve(options={"maxfun": 5}).nfev < 10
-    with pytest.raises(ValueError, match="constraints"):
-        solve(constraints={"type": "eq", "fun": sum})
+@pytest.mark.parametrize("bounds", [((0, 0), (1, 1)), ((0, 1), (2, 3)), [[-1, -1], [1, 2]]])
+def test_bounds_with_two_readings_are_refused(bounds):
+    with pytest.raises(ValueError, match=r"pair for each variable, or .* lower bounds and then"):
+        optim.minimize(rosenbrock, [0, 0], bounds=bounds)

@@ -203,6 +203,12 @@ def test_lbfgs_steps_and_resumes(tmp_path):
     assert np.array_equal(*(each.get_delta_x(np.ones(4), np.arange(4)) for each in (solver, twin)))
 
 
+def test_lbfgs_steps_a_tuple_of_arrays():
+    a, b = np.ones(2), np.ones(3)
+    optim.LBFGS(0.5).step((a, b), (np.ones(2), -np.ones(3)))
+    assert (a.tolist(), b.tolist()) == ([0.5] * 2, [1.5] * 3)
+
+
 def test_usable_data_is_not_copied(tmp_path, problem):
     X = problem[0].astype(np.float32)
     np.save(tmp_path / "X.npy", X)

@@ -8,12 +8,18 @@ import numpy as np
 
 from optim_kernels.epochs import epoch_loop
 from optim_kernels.search import pseudo_gradient
+from optim_kernels.vectors import dot
 
-from .loop import Method
 from .objective import DataObjective
 from .result import Stop
+from .stopping import GradientMethod
 
 _WORK_TO_A_CALL = 1 << 27  # numbers touched, so that Ctrl-C is heard
+_EXPLOSION = 1e15  # growth of the gradient after which the first one is lost in its rounding
+# Between two reviews the run doubles in length. It is stuck unless the gradient falls by the first
+# factor or the value by the share. A long run must reach the second factor, or it will never end.
+_LEAST_GAIN, _LEAST_DECREASE, _BRISK_GAIN = 1.05, 1e-4, 4.0
+_FIRST_EXACT_GRADIENT = 16  # epochs, before which a pass for the exact gradient costs too much
 
 
 class Stepper(NamedTuple):
@@ -25,7 +31,7 @@ class Stepper(NamedTuple):
     owner: Any = None  # keeps the memory behind `batches` alive
 
 
-class FirstOrder(Method):
+class FirstOrder(GradientMethod):
     """Full-batch descent. `endless` says that no limit will end a run that gets nowhere."""
 
     # The iterations after which progress is first reviewed, and after which it must be brisk.
@@ -42,15 +48,21 @@ class FirstOrder(Method):
     ) -> None:
         super().__init__(objective, x, tolerance)
         self._objective, self._rate, self._endless = objective, rate, endless
-        self._weights, self._g, self._scratch = x.copy(), np.zeros(len(x)), np.empty(len(x))
-        self._stepper = bind(self._weights, self._g)
+        self._weights, self._loss_gradient, self._scratch = (
+            x.copy(),
+            np.zeros(len(x)),
+            np.empty(len(x)),
+        )
+        self.g, self.slopes = np.zeros(len(x)), np.zeros(len(x))
+        self.least_size = min(math.sqrt(dot(x, x)), 1.0)
+        self._stepper = bind(self._weights, self._loss_gradient)
         self._best_x, self._best = x.copy(), (math.inf, math.inf)
         self._least_gradient, self._reviewed = math.inf, (math.inf, math.inf)
 
     def start(self) -> None:
-        if not self._look(self.x):
+        if not self._evaluate(self.x):
             raise self.bad_start()
-        self.first_gradient_norm = self.gradient_norm
+        self.first_gradient_norm, self.first_slopes = self.gradient_norm, self.slopes.copy()
 
     def iterate(self, iteration: int) -> None:
         self._review(iteration)
@@ -58,21 +70,24 @@ class FirstOrder(Method):
             self._stepper.step(self._rate(iteration))
         except FloatingPointError:
             raise self._diverged() from None
-        if not self._look(self._weights) or self.gradient_norm > 1e15 * self.first_gradient_norm:
+        ceiling = _EXPLOSION * self.first_gradient_norm
+        if not self._evaluate(self._weights) or self.gradient_norm > ceiling:
             raise self._diverged()
         self._accept()
+        self.observe()
 
     def _penalty(self, x: np.ndarray, gradient: np.ndarray) -> float:
         objective = self._objective
         l1 = objective.penalty.l1 and objective.penalty.l1 * np.abs(x[: objective.penalised]).sum()
         return objective.add_smooth_penalty(x, gradient) + float(l1)
 
-    def _look(self, x: np.ndarray) -> bool:
+    def _evaluate(self, x: np.ndarray) -> bool:
         """Evaluate the whole objective, leaving the loss's gradient for the rule."""
         loss, gradient = self._objective.mean_loss(x)
-        self._g[:] = gradient
+        self._loss_gradient[:] = gradient
         penalty = self._penalty(x, gradient)
-        norm = pseudo_gradient(x, gradient, self._scratch, self._objective.constraints)
+        self.g[:] = gradient
+        norm = pseudo_gradient(x, gradient, self.slopes, self._objective.constraints)
         if not math.isfinite(norm + penalty + (loss or 0.0)):
             return False
         self.value, self.gradient_norm = math.nan if loss is None else loss + penalty, norm
@@ -96,11 +111,13 @@ class FirstOrder(Method):
         (old_value, old_gradient), value = self._reviewed, self._best[0]
         self._reviewed = value, self._least_gradient
         gain = old_gradient / self._least_gradient
-        stuck = gain < 1.05 and not old_value - value > 1e-4 * abs(value)
+        stuck = gain < _LEAST_GAIN and not old_value - value > _LEAST_DECREASE * abs(value)
         if iteration >= self._first_review and (
-            stuck or (iteration >= self._strict_review and gain < 4)
+            stuck or (iteration >= self._strict_review and gain < _BRISK_GAIN)
         ):
             self._return_to_best()
+            if self.gradient_norm <= self.tolerance and self.is_near_stationary(self.tolerance):
+                raise self.converged()
             raise Stop(
                 "stalled",
                 f"Stalled after {iteration} iterations at a gradient of {self.gradient_norm:.2g}. "
@@ -110,7 +127,7 @@ class FirstOrder(Method):
 
     def _return_to_best(self) -> None:
         self.x[:] = self._best_x
-        self._look(self.x)
+        self._evaluate(self.x)
 
     def _diverged(self) -> Stop:
         self.x[:] = self._best_x
@@ -151,28 +168,28 @@ class Stochastic(FirstOrder):
 
     def start_gradient_norm(self) -> float:
         if math.isnan(self.first_gradient_norm):
-            now = self.value, self.gradient_norm
-            if not self._look(self._start):
+            now = self.value, self.gradient_norm, self.g.copy(), self.slopes.copy()
+            if not self._evaluate(self._start):
                 raise self.bad_start()
-            self.first_gradient_norm = self.gradient_norm
-            self.value, self.gradient_norm = now
+            self.first_gradient_norm, self.first_slopes = self.gradient_norm, self.slopes
+            self.value, self.gradient_norm, self.g, self.slopes = now
         return self.first_gradient_norm
 
-    def check_optimality(self) -> None:
-        if self.gradient_norm <= self.tolerance:
-            self.start_gradient_norm()
-            super().check_optimality()
+    def confirmations(self) -> int:
+        return 1  # exact gradients lie many epochs apart
 
     def settle(self) -> None:
-        if math.isnan(self.gradient_norm) and not self._look(self.x):
-            raise self._diverged()
+        if math.isnan(self.gradient_norm):
+            if not self._evaluate(self.x):
+                raise self._diverged()
+            self.observe()
 
     def _diverged(self) -> Stop:
         self.start_gradient_norm()
         return super()._diverged()
 
     def iterate(self, iteration: int) -> None:
-        if iteration >= 16:
+        if iteration >= _FIRST_EXACT_GRADIENT:
             self._review(iteration)
         dataset, lr = self._objective.dataset, self._rate(iteration)
         order = self._random.permutation(dataset.rows)
@@ -183,7 +200,7 @@ class Stochastic(FirstOrder):
             for low in range(0, len(order), step):
                 rows = order[low : low + step]
                 loss, missing, sound = self._epoch(
-                    self._batches.data, rows, self._size, unit, self._g, self._rule, lr
+                    self._batches.data, rows, self._size, unit, self._loss_gradient, self._rule, lr
                 )
                 losses, silent = losses + loss if sound else math.nan, silent + missing
         penalty = self._penalty(self._weights, self._scratch)
@@ -193,7 +210,7 @@ class Stochastic(FirstOrder):
         self._accept()
         self.value = math.nan if silent else losses / dataset.total_weight + penalty
         self.gradient_norm = math.nan
-        if iteration >= 15 and not iteration & (iteration + 1):
+        if iteration + 1 >= _FIRST_EXACT_GRADIENT and not iteration & (iteration + 1):
             self.settle()
 
     def _lazily(self, order: np.ndarray, lr: float) -> float | None:

@@ -1,6 +1,7 @@
 """Minimising any function of an array or a dict of arrays."""
 
 import math
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from .result import Result
 
 _FLOAT64 = np.dtype(np.float64)
 _PAIRS = tuple, list
+_REALS = float, numbers.Real  # the first is far quicker to test
 
 
 class Variables:
@@ -67,6 +69,15 @@ class Variables:
         return self._gradient
 
 
+def one_number(value: Any) -> float:
+    if isinstance(value, _REALS):
+        return float(value)
+    array = real_array(value, "the value of fun")
+    if array.size != 1:
+        raise ValueError(f"the value of fun must be one number, not of shape {array.shape}")
+    return float(array.item())
+
+
 class FunctionObjective(Objective):
     def __init__(self, fun: Callable, variables: Variables, l1: float, bounds: Any) -> None:
         sides = () if bounds is None else box(bounds, variables.shapes)
@@ -81,13 +92,8 @@ class FunctionObjective(Objective):
         if not isinstance(answer, _PAIRS) or len(answer) != 2:
             raise TypeError(f"fun must return (value, gradient), not {type(answer).__name__}")
         value, gradient = answer
-        if isinstance(value, float):
-            value = float(value)
-        elif value is not None:
-            value = real_array(value, "the value of fun")
-            if value.size != 1:
-                raise ValueError(f"the value of fun must be one number, not of shape {value.shape}")
-            value = float(value.item())
+        if value is not None:
+            value = one_number(value)
         if gradient is None and value is not None and not math.isfinite(value):
             return value, x  # outside its domain, a function need not give a gradient
         return value, self._variables.flatten(gradient)
@@ -108,7 +114,8 @@ def minimize(
     """Minimise `fun(x)[0] + l1 * |x|` by L-BFGS, where `fun(x)` is (value, gradient).
 
     `x0` is an array or a dict of arrays, and is left alone. `bounds` is (lower, upper), or a pair
-    for each variable or key. The value may be None. Success means that no slope exceeds `tol`.
+    for each variable or key. The value may be None. Success means that no slope exceeds `tol`,
+    where precision allows, and that `x` is within about `tol`, relatively, of a stationary point.
     """
     variables = Variables(x0)
     objective = FunctionObjective(fun, variables, l1, bounds)

@@ -22,7 +22,6 @@ class Limits(NamedTuple):
     evaluations: float = math.inf
     small_step: float = 0.0  # of norm(dw) / norm(w)
     small_steps: int = 1  # in a row
-    small_decrease: float = 0.0  # relative to the objective
 
     @classmethod
     def of(cls, options: OptimizerOptions) -> "Limits":
@@ -54,13 +53,12 @@ class Method(ABC):
 
     def check_optimality(self) -> None:
         """Raise Stop if `x` is optimal."""
-        # Where the objective's scale is small, any gradient is; so it must also have fallen.
-        if self.gradient_norm <= self.tolerance and (
-            self.gradient_norm <= self.tolerance * self.first_gradient_norm
-        ):
-            size = f"{self.gradient_norm:.2g}, within the tolerance"
-            size = size if self.gradient_norm else "zero to the limit of precision"
-            raise Stop("optimal", f"Converged: the gradient is {size}.", True)
+        if self.gradient_norm == 0:
+            raise Stop("optimal", "Converged: the gradient is zero.", True)
+
+    def gradient_has_fallen(self, share: float) -> bool:
+        """Whether the gradient is down to this share of the first, which bears out small steps."""
+        return self.gradient_norm <= share * self.start_gradient_norm()
 
     def bad_start(self) -> Stop:
         return Stop(
@@ -83,7 +81,7 @@ def run(
     try:
         with _progress_bar(limits, progress) as bar:
             method.start()
-            iterations, evaluations, small_step, small_steps, small_decrease = limits
+            iterations, evaluations, small_step, small_steps = limits
             small, objective = 0, method.objective
             while True:
                 method.check_optimality()
@@ -93,13 +91,11 @@ def run(
                     raise _limit_reached(method, "iterations", iterations)
                 if objective.evaluations >= evaluations:
                     raise _limit_reached(method, "evaluations", evaluations)
-                before = method.value
                 method.iterate(iteration)
                 value, step, size = method.value, method.step_norm, method.weight_norm
                 history += value, method.gradient_norm, step, size
                 iteration += 1
-                slow = small_decrease and before - value <= small_decrease * max(abs(before), 1.0)
-                small = small + 1 if slow or step < small_step * size else 0
+                small = small + 1 if step < small_step * size else 0
                 if bar is not None:
                     bar.set_postfix(loss=f"{value:.8g}", refresh=False)
                     bar.update()
@@ -151,15 +147,15 @@ def _small_progress(method: Method, limits: Limits) -> Stop:
     """Small steps are success only if the gradient agrees: a tiny rate makes them anywhere."""
     method.settle()
     method.check_optimality()
-    small = max(limits.small_step, limits.small_decrease)
     now, first = method.gradient_norm, method.start_gradient_norm()
-    if now <= max(small**0.5 * first, small):
+    if method.gradient_has_fallen(math.sqrt(limits.small_step)):
         message = (
             f"Converged: the steps are small, and the gradient went from {first:.2g} to {now:.2g}."
         )
         return Stop("small_steps", message, True)
     return Stop(
         "stalled",
-        f"Stalled: the steps are small, but the gradient only went from {first:.2g} to {now:.2g}. "
-        "Lower the threshold on the steps, raise the learning rate, or scale the features.",
+        f"Stalled: the steps are small, but not every slope has fallen to match; the largest went "
+        f"from {first:.2g} to {now:.2g}. Lower the threshold on the steps, raise the learning "
+        "rate, or scale the features.",
     )

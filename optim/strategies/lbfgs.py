@@ -9,7 +9,8 @@ import numpy as np
 from optim.runtime.arrays import real_array, writable_floats
 from optim.runtime.checks import count, number
 from optim.runtime.tree import Tree
-from optim.solve.lbfgs import MAX_HISTORY, Memory, QuasiNewton
+from optim.solve.lbfgs import MIN_CURVATURE, QuasiNewton
+from optim.solve.lbfgs_memory import MAX_HISTORY, Memory
 from optim.solve.loop import Method
 from optim.solve.objective import DataObjective
 from optim.solve.options import OptimizerOptions
@@ -46,7 +47,7 @@ class LBFGS(BaseOptimizer):
             raise ValueError(f"x has {len(point)} entries, but had {len(old_point)}; call clear()")
         memory = self._memory = self._memory or Memory(len(point), self.history)
         s, y = point - old_point, slope - old_slope
-        curved = s @ y > 1e-10 * np.linalg.norm(s) * np.linalg.norm(y) > 0
+        curved = s @ y > MIN_CURVATURE * np.linalg.norm(s) * np.linalg.norm(y) > 0
         memory.direction(ADD if curved else KEEP, old_point, point, old_slope, slope, slope, s)
         self._last = [point, slope]
         return s.reshape(x.shape).astype(x.dtype, copy=False)
@@ -69,8 +70,11 @@ class LBFGS(BaseOptimizer):
             x, g = (np.concatenate([item[i].ravel() for item in moving]) for i in (3, 4))
             delta = self.learning_rate * self.get_delta_x(x, g)
             for _, container, key, param, _ in moving:
-                container[key] += delta[: param.size].reshape(param.shape)[()]
-                delta = delta[param.size :]
+                change, delta = delta[: param.size].reshape(param.shape), delta[param.size :]
+                if isinstance(container[key], np.ndarray):
+                    param += change
+                else:
+                    container[key] += change[()]
 
     @contextlib.contextmanager
     def as_method(

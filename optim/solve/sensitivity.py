@@ -1,0 +1,213 @@
+"""How far a point is from stationary, measured by how the gradient responds to small moves.
+
+A slope alone says nothing: its size depends on the units of the objective and of its variable.
+Divided by its response to a relative move of the variables, it is a relative distance.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from optim_kernels.vectors import dot
+
+from .objective import Objective
+
+# The relative move of a probe: above the rounding of float32, and short enough to be linear.
+PROBE_LENGTH = 1e-6
+# A slope is rounding if a relative move of this, a few units in the last place, accounts for it.
+_ROUNDING = 4 * np.finfo(np.float64).eps
+_ROUNDING_SAMPLES = 3
+NOISE_MARGIN = 4.0  # on the largest of a few samples of noise, which miss its extremes
+# A response that is this much weaker than the strongest may be mostly noise.
+_RESOLVED = 1e-4
+# Values are on a line if their differences agree to this share, which noise all but never does.
+_STRAIGHT = 0.25
+# On many variables there are fewer directions, to bound the memory.
+_MOST_NUMBERS, _DIRECTIONS_AT_ANY_SIZE = 1 << 20, 3
+
+
+class Sample(NamedTuple):
+    """A point, with the value and gradient there of all but the L1 term."""
+
+    x: np.ndarray
+    value: float | None
+    gradient: np.ndarray
+
+
+class Sensitivity:
+    """Differences of the gradient along `directions` random, orthogonal directions.
+
+    Each variable moves in proportion to its entry of `sizes`. A direction costs one evaluation, or
+    two if `central`, which is not misled by the bend of a valley.
+    `slopes` is the pseudo-gradient at the centre.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        centre: Sample,
+        slopes: np.ndarray,
+        sizes: np.ndarray,
+        directions: int,
+        central: bool,
+        length: float = PROBE_LENGTH,
+    ) -> None:
+        self._objective, self._centre = objective, centre
+        self._x = x = centre.x
+        is_held = held(objective, x, slopes)
+        self._free = free = np.flatnonzero(~is_held) if is_held.any() else slice(None)
+        self._sizes, self._slopes = sizes, slopes[free]
+        self.value_noise = 0.0
+        count = len(self._slopes)
+        directions = min(directions, count, max(_MOST_NUMBERS // len(x), _DIRECTIONS_AT_ANY_SIZE))
+        self._changes = _orthogonal_directions(directions, count)
+        self.is_complete = directions == count
+        for row in self._changes:
+            move = np.zeros(len(x))
+            move[free] = length * sizes[free] * row
+            change = self._central_change(move) if central else self._forward_change(move)
+            row[:] = change[free] / length
+        # What each slope would typically change by if every variable changed by its own size.
+        self.response = np.zeros(len(x))
+        if count:
+            self.response[free] = _root_mean_square(self._changes)
+        with np.errstate(divide="ignore", over="ignore"):
+            self.distances = np.divide(
+                abs(slopes), self.response, out=np.zeros(len(x)), where=slopes != 0
+            )
+
+    def _forward_change(self, move: np.ndarray) -> np.ndarray:
+        ahead = self._evaluate(self._x + move)
+        if ahead is self._centre or not self._is_inside(self._x + move):
+            return self._central_change(move)
+        return ahead.gradient - self._centre.gradient
+
+    def _is_inside(self, x: np.ndarray) -> bool:
+        _, _, lower, upper = self._objective.constraints
+        return not len(lower) or bool(((lower <= x) & (x <= upper)).all())
+
+    def _central_change(self, move: np.ndarray) -> np.ndarray:
+        centre = self._centre
+        behind, ahead = self._evaluate(centre.x - move), self._evaluate(centre.x + move)
+        if behind.value is not None and ahead.value is not None:
+            # Simpson's rule is all but exact over so short a move. What it misses is noise.
+            step = ahead.x - behind.x
+            first, middle, last = (dot(step, end.gradient) for end in (behind, centre, ahead))
+            change = (first + 4 * middle + last) / 6
+            noise = NOISE_MARGIN * abs(ahead.value - behind.value - change)
+            self.value_noise = max(self.value_noise, noise)
+        return (ahead.gradient - behind.gradient) / 2
+
+    def _evaluate(self, x: np.ndarray) -> Sample:
+        return _sample_near(self._objective, self._centre, x)
+
+    def is_within(self, distance: float) -> bool:
+        """Whether a relative move of `distance` accounts for the whole pseudo-gradient.
+
+        It must do so for each variable, so that a stiff variable hides no other, and along each
+        principal direction of the responses, so that a stiff combination of variables hides none.
+        With a direction for every variable, this bounds the Newton step.
+        """
+        if not self.distances.max() <= distance:
+            return False
+        response = self.response[self._free]
+        if not response.any():
+            return True
+        response = np.where(response > 0, response, np.inf)
+        slopes, changes = self._slopes / response, self._changes / response
+        columns, strengths, _ = np.linalg.svd(changes.T, full_matrices=False)
+        axes = columns.T
+        strengths = np.maximum(strengths, _ROUNDING * strengths[0])
+        along = axes @ slopes
+        unexplored = np.linalg.norm(slopes - along @ axes)  # credited with the weakest response
+        if not max((abs(along) / strengths).max(), unexplored / strengths[-1]) <= distance:
+            return False
+        resolved = strengths > _RESOLVED * strengths[0]
+        if resolved.all():
+            return True
+        unresolved = slopes - along[resolved] @ axes[resolved]
+        unresolved -= (axes[resolved] @ unresolved) @ axes[resolved]  # once more, for rounding
+        move = np.zeros(len(self._x))
+        move[self._free] = unresolved * (response.min() / response)
+        relative = abs(move) / np.where(self._sizes > 0, self._sizes, np.inf)
+        return not (relative.any() and self._slopes_along(move * (distance / relative.max())))
+
+    def _slopes_along(self, move: np.ndarray) -> bool:
+        """Whether the values lie on a sloping line over two such moves to either side.
+
+        A response as weak as the noise may belong to a flat direction or to a shallow valley.
+        """
+        if self._centre.value is None:
+            return False
+        samples = [self._evaluate(self._x + i * move) if i else self._centre for i in range(-2, 3)]
+        l1, penalised, _, _ = self._objective.constraints
+        values = [(value or 0.0) + l1 * abs(x[:penalised]).sum() for x, value, _ in samples]
+        rises = np.diff(values)
+        return bool(abs(rises - rises.mean()).max() < _STRAIGHT * abs(rises.mean()))
+
+    def rounding(self) -> np.ndarray:
+        """The part of each slope that the rounding of `x` can explain."""
+        return _ROUNDING * abs(self._x) * self._curvatures()
+
+    def scales(self) -> np.ndarray:
+        """A diagonal preconditioner: units in which the variables are about equally stiff.
+
+        They are relative to the median, which also stands in for a variable with no response.
+        """
+        roots, scales = np.sqrt(self._curvatures()), np.ones(len(self._x))
+        known = (roots > 0) & np.isfinite(roots)
+        if known.any():
+            scales[known] = np.median(roots[known]) / roots[known]
+        return scales
+
+    def _curvatures(self) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            unknown = np.zeros(len(self._x))
+            return np.divide(self.response, self._sizes, out=unknown, where=self._sizes > 0)
+
+
+def slope_rounding(objective: Objective, centre: Sample) -> np.ndarray:
+    """How much each slope changes when the last digits of `x` do."""
+    rounding = np.zeros(len(centre.x))
+    for row in np.random.default_rng(0).uniform(-1, 1, (_ROUNDING_SAMPLES, len(rounding))):
+        sample = _sample_near(objective, centre, centre.x * (1 + _ROUNDING * row))
+        np.maximum(rounding, abs(sample.gradient - centre.gradient), out=rounding)
+    return NOISE_MARGIN * rounding
+
+
+def _sample_near(objective: Objective, centre: Sample, x: np.ndarray) -> Sample:
+    """A sample stays within the bounds, and one outside the domain falls back on the centre."""
+    _, _, lower, upper = objective.constraints
+    if len(lower):
+        x = np.clip(x, lower, upper)
+    value, gradient = objective.evaluate(x)
+    if math.isfinite(value or 0.0) and np.isfinite(gradient).all():
+        return Sample(x, value, gradient.copy())
+    return centre
+
+
+def _root_mean_square(rows: np.ndarray) -> np.ndarray:
+    """Of each column. The squares are taken beside the largest entry, so that none overflows."""
+    peaks = abs(rows).max(axis=0)
+    shares = rows / np.where(peaks > 0, peaks, 1.0)
+    return peaks * np.sqrt(np.einsum("ij,ij->j", shares, shares) / len(rows))
+
+
+def _orthogonal_directions(directions: int, size: int) -> np.ndarray:
+    """Random rows, the same in every run, whose entries have a mean square of 1."""
+    rows = np.random.default_rng(0).standard_normal((directions, size))
+    for i, row in enumerate(rows):
+        for earlier in rows[:i]:
+            row -= dot(row, earlier) / size * earlier
+        row *= math.sqrt(size / dot(row, row))
+    return rows
+
+
+def held(objective: Objective, x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """The variables that a bound or the L1 term holds where they are."""
+    l1, penalised, lower, upper = objective.constraints
+    at_kink = (x == lower) | (x == upper) if len(lower) else np.zeros(len(x), bool)
+    if l1:
+        at_kink[:penalised] |= x[:penalised] == 0
+    return at_kink & (slopes == 0)
