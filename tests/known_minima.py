@@ -107,6 +107,19 @@ def penalised_constraints(rng):
     return Problem(fun, rng.normal(size=size), best)
 
 
+def hidden_directions(rng, size, soft, stiffness):
+    """The gradient is almost all along the stiff directions, long after they have settled."""
+    stiff = np.linalg.qr(rng.normal(size=(size, size - soft)))[0]
+    weights, best = stiffness * rng.uniform(1, 5, size - soft), rng.normal(size=size)
+
+    def fun(x):
+        miss = (x - best) @ stiff
+        value = (x - best) @ (x - best) + weights @ miss**2
+        return value / 2, x - best + stiff @ (weights * miss)
+
+    return Problem(fun, rng.normal(size=size), best)
+
+
 def badly_scaled(rng):
     best = rng.normal(size=rng.integers(2, 30))
     curvatures = 10 ** rng.uniform(-10, 10, len(best))

@@ -3,7 +3,14 @@ import sys
 
 import numpy as np
 import pytest
-from known_minima import BEYOND_DIFFERENCES, FAMILIES, distance, rosenbrock, times
+from known_minima import (
+    BEYOND_DIFFERENCES,
+    FAMILIES,
+    distance,
+    hidden_directions,
+    rosenbrock,
+    times,
+)
 from scipy.optimize import Bounds, minimize, rosen, rosen_der
 
 from optim.scipy import lbfgs
@@ -68,6 +75,22 @@ def test_differences_are_never_falsely_successful(family):
             )
             assert result.success or family in BEYOND_DIFFERENCES, (seed, scale)
             assert not result.success or distance(result.x, problem.best) < 3e-3, (seed, scale)
+
+
+@pytest.mark.parametrize("soft", [1, 10])
+@pytest.mark.parametrize("stiffness", [1e5, 1e8, 1e12])
+def test_differences_see_soft_directions_among_stiff_ones(stiffness, soft):
+    problem = hidden_directions(np.random.default_rng(0), 20, soft, stiffness)
+    result = minimize(lambda x: 1e-9 * problem.fun(x)[0], problem.x0, method=lbfgs)
+    assert result.success or stiffness > 1e5
+    assert not result.success or distance(result.x, problem.best) < 3e-3
+
+
+@pytest.mark.parametrize("scale", [1e-10, 1, 1e10])
+def test_differences_with_a_redundant_variable(scale):
+    result = minimize(lambda x: scale * (1 + rosen([x[0] + x[1], x[2]])), [0, 1, -1], method=lbfgs)
+    assert result.success
+    assert [result.x[0] + result.x[1], result.x[2]] == pytest.approx([1, 1], abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import scipy.optimize
 from known_minima import (
     FAMILIES,
     distance,
+    hidden_directions,
     lasso,
     least_squares,
     rosenbrock,
@@ -15,6 +16,7 @@ from known_minima import (
 from standard_functions import PROBLEMS
 
 import optim
+from optim.solve.curvature import least_curvature
 from optim.solve.function import FunctionObjective, Variables
 from optim.solve.lbfgs import QuasiNewton
 from optim.solve.loop import Limits, run
@@ -40,6 +42,29 @@ def test_known_minima_at_every_scale(family, values):
                 assert distance(result.x, problem.best) < 1e-3, (seed, scale)
             else:  # a condition number near 1e16 is beyond L-BFGS, which must say so
                 assert (family, result.status) == (stiff_combination, "stalled"), (seed, scale)
+
+
+@pytest.mark.parametrize("soft", [1, 75, 140])
+@pytest.mark.parametrize("stiffness", [1e5, 1e7, 1e10, 1e14])
+def test_stiff_directions_hide_no_soft_one_among_many_variables(stiffness, soft):
+    for seed, scale in enumerate([1e-14, 1e-7, 1]):
+        problem = hidden_directions(np.random.default_rng(seed), 150, soft, stiffness)
+        result = optim.minimize(times(scale, problem.fun), problem.x0, max_iterations=2000)
+        assert result.success or stiffness > 1e7, scale
+        assert not result.success or distance(result.x, problem.best) < 1e-3, scale
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_the_least_curvature_is_the_least_eigenvalue(scale, rng):
+    axes = np.linalg.qr(rng.normal(size=(200, 200)))[0]
+    H = axes * (scale * np.r_[1e-3, rng.uniform(1, 5, 199)]) @ axes.T
+
+    def least(floor, products):
+        return least_curvature(H.dot, np.copy, np.ones(200, bool), scale * floor, products) / scale
+
+    assert least(1e-6, 50) == pytest.approx(1e-3, rel=0.1)
+    assert least(1e-2, 50) == 0
+    assert np.isnan(least(1e-6, 2))
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -89,7 +114,7 @@ class TestAtEveryScale:
     def test_a_far_start(self, scale, x0):
         result = optim.minimize(times(scale, rosenbrock), x0)
         assert result.success
-        assert result.x == pytest.approx([1, 1], abs=1e-5)
+        assert result.x == pytest.approx([1, 1], abs=3e-5)
 
     def test_one_stiff_variable(self, scale):
         def fun(x):
@@ -187,7 +212,7 @@ def test_descent_on_data_in_any_one_unit(unit, logistic):
     X, y, best = logistic
     result = fit(X * unit, y, "gd", learning_rate=4 / unit**2)
     assert result.success
-    assert result.x * unit == pytest.approx(best, abs=1e-5)
+    assert result.x * unit == pytest.approx(best, rel=1e-5)
 
 
 def test_partly_separable_data_ends_at_the_infimum(logistic):

@@ -127,19 +127,3 @@ def pseudo_gradient(x: Any, g: Any, slopes: Any, constraints: Any) -> float:
     for j in range(len(x)):
         peak = max(peak, as_bits(abs(slopes[j])))
     return from_bits(peak)
-
-
-@kernel
-def track_slopes(x: Any, slopes: Any, centre: Any, peaks: Any, radius: float, floor: float) -> Any:
-    """Raise each of `peaks` to its slope's size, while `x` is within a box around `centre`.
-
-    The box reaches `radius * max(|x|, floor)` to each side. Returns whether `x` is inside, and the
-    largest ratio of a slope to its peak.
-    """
-    outside, ratio = False, 0
-    for j in range(len(x)):
-        outside |= abs(x[j] - centre[j]) > radius * max(abs(x[j]), floor)
-        slope = abs(slopes[j])
-        peaks[j] = peak = max(peaks[j], slope)
-        ratio = max(ratio, as_bits(slope / peak if slope else 0.0))
-    return not outside, from_bits(ratio)

@@ -6,9 +6,8 @@ clear of the noise in the values, which is measured. They also give its curvatur
 nearby a forward difference, corrected for that, is as good.
 """
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from .objective import Objective, Penalty
 from .sensitivity import NOISE_MARGIN
 
 DEFAULT_STEP = 1e-8  # about the root of float64's precision
+_FIRST_CENTRAL_STEP = 6e-6  # relative, and about its cube root
 _EPSILON = float(np.finfo(np.float64).eps)
 _LEAST_RELATIVE_STEP = 1e-12  # which a large x does not absorb
 # The ratio of a difference to the noise: that to aim for, and the least for a forward difference.
@@ -55,7 +55,6 @@ class DifferenceObjective(Objective):
         self.gradients = 0
         self.least_size = 1.0  # what a variable near zero is measured against
         self.is_central = False
-        self._probe_steps: np.ndarray | None = None
         self._curvatures, self._curved_at = np.zeros(self.size), np.full(self.size, np.nan)
         self.is_drowned = False  # whether the last forward differences were lost in rounding
         self.errors = np.zeros(self.size)  # of the last central differences
@@ -78,20 +77,16 @@ class DifferenceObjective(Objective):
         return [side for side in room if room[side] >= reach] or [max(room, key=room.__getitem__)]
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = self._value(x.copy()), np.zeros(self.size)
-        if not math.isfinite(value):
-            return value, gradient
-        self.gradients += 1
-        if self._probe_steps is not None:
-            for j in self._movable:
-                gradient[j] = self._forward(x, value, j, self._probe_steps[j])
-        elif not self.is_central:
+        if not self.is_central:
             self.steps = self._least_steps(x, DEFAULT_STEP)
-            for j in self._movable:
-                gradient[j] = self._forward(x, value, j, self.steps[j])
-            signal = abs(gradient * self.steps).max()
-            self.is_drowned = bool(signal <= _FORWARD_SIGNAL_TO_NOISE * _EPSILON * abs(value))
-        else:
+            value, gradient = self.forward_differences(x, self.steps)
+            if math.isfinite(value):
+                signal = abs(gradient * self.steps).max()
+                self.is_drowned = bool(signal <= _FORWARD_SIGNAL_TO_NOISE * _EPSILON * abs(value))
+            return value, gradient
+        value, gradient = self._value(x.copy()), np.zeros(self.size)
+        if math.isfinite(value):
+            self.gradients += 1
             self._accurate_gradient(x, value, gradient)
         return value, gradient
 
@@ -164,6 +159,8 @@ class DifferenceObjective(Objective):
 
     def refine(self, x: np.ndarray, value: float) -> None:
         """Go over to central differences, or start them afresh, at a point with this value."""
+        if not self.is_central:
+            self.steps = np.maximum(self.steps, _FIRST_CENTRAL_STEP * abs(x))
         self.is_central, self._curvatures[:] = True, 0.0
         self.noise, self._noisy_value = self._measure_noise(x, value), abs(value)
 
@@ -192,11 +189,22 @@ class DifferenceObjective(Objective):
         is_alike = self._noisy_value / _STALE <= abs(value) <= self._noisy_value * _STALE
         return self.noise > 0 and not is_alike
 
-    @contextlib.contextmanager
-    def probing(self, least_steps: np.ndarray) -> Iterator[None]:
-        """Forward differences at fixed steps, whose bias cancels between two nearby gradients."""
-        self._probe_steps = np.maximum(self.steps, least_steps)
-        try:
-            yield
-        finally:
-            self._probe_steps = None
+    def forward_differences(self, x: np.ndarray, steps: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self._value(x.copy()), np.zeros(self.size)
+        if math.isfinite(value):
+            self.gradients += 1
+            for j in self._movable:
+                gradient[j] = self._forward(x, value, j, steps[j])
+        return value, gradient
+
+
+class FixedSteps(Objective):
+    """Forward differences at fixed steps, whose bias cancels between two nearby gradients."""
+
+    def __init__(self, objective: DifferenceObjective, least_steps: np.ndarray) -> None:
+        _, _, lower, upper = objective.constraints
+        super().__init__(objective.size, objective.penalty, lower, upper)
+        self._objective, self._steps = objective, np.maximum(objective.steps, least_steps)
+
+    def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        return self._objective.forward_differences(x, self._steps)

@@ -175,9 +175,6 @@ class Stochastic(FirstOrder):
             self.value, self.gradient_norm, self.g, self.slopes = now
         return self.first_gradient_norm
 
-    def confirmations(self) -> int:
-        return 1  # exact gradients lie many epochs apart
-
     def settle(self) -> None:
         if math.isnan(self.gradient_norm):
             if not self._evaluate(self.x):

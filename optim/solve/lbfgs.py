@@ -187,6 +187,11 @@ class QuasiNewton(GradientMethod):
         self.memory.direction(mode, zero, s, zero, y, slopes, self.direction)
         self.direction *= scales
 
+    def inverse_hessian(self, vector: np.ndarray) -> np.ndarray:
+        if self.scales is None:
+            return self.memory.times(vector)
+        return self.scales * self.memory.times(self.scales * vector)
+
     def _try_step(self, length: float) -> Trial:
         objective, x, trial = self.objective, self.x, self.old_x
         kernels.move(x, self.direction, length, trial, self._team)
@@ -242,7 +247,7 @@ class QuasiNewton(GradientMethod):
     def recover(self, failure: Failure) -> None:
         """No step is left. Measure what is in the way and go on without it, or give the verdict."""
         probe, is_first = self.probe_each_variable(), self._stall_value == math.inf
-        is_near, noise = probe.is_within(self.attainable), probe.rounding()
+        is_near, noise = probe.is_within(self.attainable, self.products()), probe.rounding()
         can_improve = not is_near or (abs(self.slopes) > np.maximum(noise, self.tolerance)).any()
         # A tiny variable that was probed at a size of 1 may only seem settled: try once more.
         if self.has_gained(float(probe.distances.max())) and (can_improve or is_first):

@@ -4,14 +4,16 @@ import math
 
 import numpy as np
 
-from .differences import DifferenceObjective
+from .curvature import Operator
+from .differences import DifferenceObjective, FixedSteps
 from .lbfgs import QuasiNewton
 from .line_search import Failure
 from .result import Stop
-from .sensitivity import PROBE_LENGTH, Sample, Sensitivity, held
+from .sensitivity import PROBE_LENGTH, Sample, Sensitivity, held, hessian_at
 
 # The bias of forward differences matters once a step is within this factor of theirs.
 _BIASED_STEPS = 1e2
+_LEAST_DISTANCE = 1e-4  # to ask for, since each digit of `x` costs many evaluations
 _FORWARD_TRIALS = 10  # a longer search is more likely misled by the differences than hard
 # A probe is this many difference steps long, to stand clear of their error, but still local.
 _STEPS_TO_A_PROBE, _LONGEST_PROBE = 10.0, 0.03
@@ -20,7 +22,6 @@ _STEPS_TO_A_PROBE, _LONGEST_PROBE = 10.0, 0.03
 class DifferenceQuasiNewton(QuasiNewton):
     objective: DifferenceObjective
     attainable = 1e-3  # values locate a minimum only to the root of their precision
-    complete_size = 12  # a direction costs an evaluation for each variable
 
     def start(self) -> None:
         self._central_trials, self.trials = self.trials, min(self.trials, _FORWARD_TRIALS)
@@ -45,7 +46,8 @@ class DifferenceQuasiNewton(QuasiNewton):
             objective.least_size = self.least_size
         if not objective.is_central:
             is_biased = self.step_norm <= _BIASED_STEPS * np.linalg.norm(objective.steps)
-            if not (is_biased or objective.is_drowned or self.gradient_norm == 0):
+            is_flat = self.gradient_norm <= self.tolerance and self._step_is_short()
+            if not (is_biased or is_flat or objective.is_drowned or self.gradient_norm == 0):
                 return
             self._refine()
         elif objective.noise_is_stale(self.smooth_value or 0.0):
@@ -54,14 +56,21 @@ class DifferenceQuasiNewton(QuasiNewton):
             super().check_optimality()
         elif self.gradient_norm < self._doubted:
             self._doubted = self.gradient_norm / 2
-            if self.quick_probe().is_within(self.attainable):
+            distance = self.attainable
+            if self.is_near_minimum(distance) or self.is_near_stationary(distance):
                 raise self.converged()
+
+    def _step_is_short(self) -> bool:
+        step = self.inverse_hessian(self.slopes) / self.sizes()
+        return self.memory.count > 0 and abs(step).max() <= self.wanted_distance()
+
+    def wanted_distance(self) -> float:
+        return max(super().wanted_distance(), _LEAST_DISTANCE)
 
     def after_failed_search(self, failure: Failure) -> None:
         if self.objective.is_central or failure == "unbounded":
             super().after_failed_search(failure)
         else:
-            self.forget_iterates()
             self._refine()
 
     def recover(self, failure: Failure) -> None:
@@ -74,17 +83,28 @@ class DifferenceQuasiNewton(QuasiNewton):
     def is_at_infimum(self) -> bool:
         return False  # differences cannot show a slope that leaves the value as it is
 
-    def probe(self, sizes: np.ndarray, directions: int, central: bool = False) -> Sensitivity:
-        """Each slope is taken at its worst, so that one lost in the noise does not pass as zero."""
-        objective, x = self.objective, self.x
-        signs = np.where(self.slopes, np.sign(self.slopes), (-1.0) ** np.arange(len(x)))
-        slopes = np.where(held(objective, x, self.slopes), 0.0, self.slopes + signs * self._errors)
-        steps = np.where(self._errors, objective.steps, 0.0) / self.sizes()
+    def worst_slopes(self) -> np.ndarray:
+        """So a slope that is lost in the noise does not pass as zero."""
+        signs = np.where(self.slopes, np.sign(self.slopes), (-1.0) ** np.arange(len(self.x)))
+        is_held = held(self.objective, self.x, self.slopes)
+        return np.where(is_held, 0.0, self.slopes + signs * self._errors)
+
+    def _probing(self, sizes: np.ndarray) -> tuple[FixedSteps, Sample, float]:
+        """What a probe evaluates, its centre, and a length that stands clear of the noise."""
+        objective = FixedSteps(self.objective, PROBE_LENGTH * sizes)
+        steps = np.where(self._errors, self.objective.steps, 0.0) / self.sizes()
         length = min(max(_STEPS_TO_A_PROBE * steps.max(), PROBE_LENGTH), _LONGEST_PROBE)
-        with objective.probing(PROBE_LENGTH * sizes):
-            centre = Sample(x, *objective.evaluate(x))
-            probe = Sensitivity(objective, centre, slopes, sizes, directions, central, length)
-        probe.value_noise = objective.noise  # its own estimate needs exact gradients
+        return objective, Sample(self.x, *objective.evaluate(self.x)), length
+
+    def hessian(self) -> Operator:
+        objective, centre, length = self._probing(self.sizes())
+        return hessian_at(objective, centre, self.sizes(), length)
+
+    def probe(self, sizes: np.ndarray, directions: int, central: bool = False) -> Sensitivity:
+        objective, centre, length = self._probing(sizes)
+        slopes = self.worst_slopes()
+        probe = Sensitivity(objective, centre, slopes, sizes, directions, central, length)
+        probe.value_noise = self.objective.noise  # its own estimate needs exact gradients
         return probe
 
     def converged(self) -> Stop:

@@ -11,6 +11,7 @@ import numpy as np
 
 from optim_kernels.vectors import dot
 
+from .curvature import Operator, long_newton_step
 from .objective import Objective
 
 # The relative move of a probe: above the rounding of float32, and short enough to be linear.
@@ -19,10 +20,9 @@ PROBE_LENGTH = 1e-6
 _ROUNDING = 4 * np.finfo(np.float64).eps
 _ROUNDING_SAMPLES = 3
 NOISE_MARGIN = 4.0  # on the largest of a few samples of noise, which miss its extremes
-# A response that is this much weaker than the strongest may be mostly noise.
+# Curvature below this share of that of single variables may be noise in a flat direction.
 _RESOLVED = 1e-4
-# Values are on a line if their differences agree to this share, which noise all but never does.
-_STRAIGHT = 0.25
+_MOST_NOISE = 0.1  # beside a real slope; noise alone is all but never so smooth
 # On many variables there are fewer directions, to bound the memory.
 _MOST_NUMBERS, _DIRECTIONS_AT_ANY_SIZE = 1 << 20, 3
 
@@ -56,22 +56,21 @@ class Sensitivity:
         self._objective, self._centre = objective, centre
         self._x = x = centre.x
         is_held = held(objective, x, slopes)
-        self._free = free = np.flatnonzero(~is_held) if is_held.any() else slice(None)
-        self._sizes, self._slopes = sizes, slopes[free]
-        self.value_noise = 0.0
-        count = len(self._slopes)
+        free = np.flatnonzero(~is_held) if is_held.any() else slice(None)
+        self._sizes, self._slopes = sizes, slopes
+        self._length, self.value_noise = length, 0.0
+        self._change = self._central_change if central else self._forward_change
+        count = len(slopes[free])
         directions = min(directions, count, max(_MOST_NUMBERS // len(x), _DIRECTIONS_AT_ANY_SIZE))
-        self._changes = _orthogonal_directions(directions, count)
-        self.is_complete = directions == count
-        for row in self._changes:
+        changes = _orthogonal_directions(directions, count)
+        for row in changes:
             move = np.zeros(len(x))
             move[free] = length * sizes[free] * row
-            change = self._central_change(move) if central else self._forward_change(move)
-            row[:] = change[free] / length
+            row[:] = self._change(move)[free] / length
         # What each slope would typically change by if every variable changed by its own size.
         self.response = np.zeros(len(x))
         if count:
-            self.response[free] = _root_mean_square(self._changes)
+            self.response[free] = _root_mean_square(changes)
         with np.errstate(divide="ignore", over="ignore"):
             self.distances = np.divide(
                 abs(slopes), self.response, out=np.zeros(len(x)), where=slopes != 0
@@ -102,49 +101,47 @@ class Sensitivity:
     def _evaluate(self, x: np.ndarray) -> Sample:
         return _sample_near(self._objective, self._centre, x)
 
-    def is_within(self, distance: float) -> bool:
+    def is_within(self, distance: float, products: int) -> bool:
         """Whether a relative move of `distance` accounts for the whole pseudo-gradient.
 
-        It must do so for each variable, so that a stiff variable hides no other, and along each
-        principal direction of the responses, so that a stiff combination of variables hides none.
-        With a direction for every variable, this bounds the Newton step.
+        It must do so for each variable, so that a stiff variable hides no other. And the Newton
+        step must be as short, or lead nowhere, so that a stiff combination of variables hides none.
         """
         if not self.distances.max() <= distance:
             return False
-        response = self.response[self._free]
-        if not response.any():
+        responds = np.flatnonzero((self.response > 0) & (self._sizes > 0))
+        if not len(responds):
             return True
-        response = np.where(response > 0, response, np.inf)
-        slopes, changes = self._slopes / response, self._changes / response
-        columns, strengths, _ = np.linalg.svd(changes.T, full_matrices=False)
-        axes = columns.T
-        strengths = np.maximum(strengths, _ROUNDING * strengths[0])
-        along = axes @ slopes
-        unexplored = np.linalg.norm(slopes - along @ axes)  # credited with the weakest response
-        if not max((abs(along) / strengths).max(), unexplored / strengths[-1]) <= distance:
-            return False
-        resolved = strengths > _RESOLVED * strengths[0]
-        if resolved.all():
+        # Units in which every variable has a curvature of about 1.
+        sizes = self._sizes[responds]
+        units = np.sqrt(sizes) / np.sqrt(self.response[responds])
+
+        def as_move(vector: np.ndarray) -> np.ndarray:
+            move = np.zeros(len(self._x))
+            move[responds] = units * vector
+            return move
+
+        def hessian(vector: np.ndarray) -> np.ndarray:
+            factor = self._length / abs(units * vector / sizes).max()
+            return units * self._change(as_move(factor * vector))[responds] / factor
+
+        slopes, limits = units * self._slopes[responds], distance * sizes / units
+        step = long_newton_step(hessian, slopes, limits, products)
+        if step is None:
             return True
-        unresolved = slopes - along[resolved] @ axes[resolved]
-        unresolved -= (axes[resolved] @ unresolved) @ axes[resolved]  # once more, for rounding
-        move = np.zeros(len(self._x))
-        move[self._free] = unresolved * (response.min() / response)
-        relative = abs(move) / np.where(self._sizes > 0, self._sizes, np.inf)
-        return not (relative.any() and self._slopes_along(move * (distance / relative.max())))
+        return step.curvature < _RESOLVED and not self._slopes_along(as_move(step.move))
 
     def _slopes_along(self, move: np.ndarray) -> bool:
-        """Whether the values lie on a sloping line over two such moves to either side.
+        """Whether the objective really slopes along this move, by its gradients or its values.
 
-        A response as weak as the noise may belong to a flat direction or to a shallow valley.
+        In a flat direction, noise in the gradient also makes a long Newton step.
         """
-        if self._centre.value is None:
-            return False
-        samples = [self._evaluate(self._x + i * move) if i else self._centre for i in range(-2, 3)]
+        centre = self._centre
+        samples = [self._evaluate(self._x + i * move) if i else centre for i in range(-2, 3)]
+        slopes = [dot(move, self._slopes + (each.gradient - centre.gradient)) for each in samples]
         l1, penalised, _, _ = self._objective.constraints
         values = [(value or 0.0) + l1 * abs(x[:penalised]).sum() for x, value, _ in samples]
-        rises = np.diff(values)
-        return bool(abs(rises - rises.mean()).max() < _STRAIGHT * abs(rises.mean()))
+        return _are_clear_of_noise(np.array(slopes)) or _are_clear_of_noise(np.diff(values))
 
     def rounding(self) -> np.ndarray:
         """The part of each slope that the rounding of `x` can explain."""
@@ -167,6 +164,17 @@ class Sensitivity:
             return np.divide(self.response, self._sizes, out=unknown, where=self._sizes > 0)
 
 
+def hessian_at(objective: Objective, centre: Sample, sizes: np.ndarray, length: float) -> Operator:
+    """Products with the Hessian, each from the gradient after a relative move of `length`."""
+
+    def product(vector: np.ndarray) -> np.ndarray:
+        factor = length / abs(vector / sizes).max()
+        sample = _sample_near(objective, centre, centre.x + factor * vector)
+        return (sample.gradient - centre.gradient) / factor
+
+    return product
+
+
 def slope_rounding(objective: Objective, centre: Sample) -> np.ndarray:
     """How much each slope changes when the last digits of `x` do."""
     rounding = np.zeros(len(centre.x))
@@ -185,6 +193,11 @@ def _sample_near(objective: Objective, centre: Sample, x: np.ndarray) -> Sample:
     if math.isfinite(value or 0.0) and np.isfinite(gradient).all():
         return Sample(x, value, gradient.copy())
     return centre
+
+
+def _are_clear_of_noise(slopes: np.ndarray) -> bool:
+    """Slopes at even intervals are on a line, but for noise."""
+    return bool(abs(np.diff(slopes, 2)).max() < _MOST_NOISE * abs(slopes.mean()))
 
 
 def _root_mean_square(rows: np.ndarray) -> np.ndarray:
