@@ -167,7 +167,7 @@ class DaskDataset(Dataset):
         return list(dask.compute(*self.tasks(function, *arguments)))
 
     def open(self, sums: Callable, *arguments: Any) -> Any:
-        return _Sums(self, sums, arguments)
+        return _Sums(self, functools.partial(_in_turn, calls=[(sums, arguments)]))
 
 
 def _add(*terms: Any) -> Any:
@@ -176,47 +176,54 @@ def _add(*terms: Any) -> Any:
     return sum(terms[1:], terms[0])
 
 
-def _part_sums(part: Dataset, sums: Callable, arguments: Any, point: Any, then: Any) -> Any:
+def _evaluate(part: Dataset, sums: Callable, x: np.ndarray, damping: float, hessian: bool) -> Any:
+    loss, gradient, curvature = sums(part).evaluate(x, damping)
+    return loss, gradient, curvature.hessian() if hessian else 0
+
+
+def _of_curvature(part: Dataset, sums: Callable, x: np.ndarray, damping: float, calls: Any) -> Any:
     """Each task finds the curvature anew and keeps nothing, so a lost worker loses nothing."""
-    rows = sums(part, *arguments)
-    return *rows.loss_and_gradient(*point), 0 if then is None else then(rows)
+    value = sums(part).evaluate(x, damping)[2]
+    for call in calls:
+        value = call(value)
+    return tuple(value) if isinstance(value, tuple) else value
 
 
 class _Sums:
-    """Stands in for the sums of one process. A call is one round at most."""
+    """Stands in for the `RowSums` of one process. A call is one round."""
 
-    def __init__(self, dataset: DaskDataset, sums: Callable, arguments: Any) -> None:
-        self._dataset, self._sums, self._arguments = dataset, sums, arguments
-        self._hessian, self._expects_hessian = None, False
+    def __init__(self, dataset: DaskDataset, sums: Callable) -> None:
+        self._dataset, self._sums = dataset, sums
 
-    def _round(self, then: Any) -> Any:
-        terms = self._dataset.tasks(_part_sums, self._sums, self._arguments, self._point, then)
+    def total(self, function: Callable, *arguments: Any) -> Any:
+        terms = self._dataset.tasks(function, self._sums, *arguments)
         while len(terms) > 1:
             terms = [_task(_add, *terms[i : i + FAN_IN]) for i in range(0, len(terms), FAN_IN)]
-        return terms[0].compute(optimize_graph=False)
+        return copy.deepcopy(terms[0].compute(optimize_graph=False))  # it may arrive read-only
 
-    def loss_and_gradient(self, x: np.ndarray, caution: float) -> Any:
-        """If the last point's Hessian was wanted, this one's comes along."""
-        self._point, expected, self._expects_hessian = (
-            (x.copy(), caution),
-            self._expects_hessian,
-            False,
-        )
-        loss, gradient, hessian = self._round(
-            operator.methodcaller("hessian") if expected else None
-        )
-        self._hessian = hessian if expected else None
-        return loss, np.array(gradient)
+    def evaluate(
+        self, x: np.ndarray, damping: float = 1.0, with_hessian: bool = False
+    ) -> tuple[float, np.ndarray, "_Curvature"]:
+        loss, gradient, hessian = self.total(_evaluate, x, damping, with_hessian)
+        ask = functools.partial(self.total, _of_curvature, x.copy(), damping)
+        return loss, gradient, _Curvature(ask, hessian if with_hessian else None)
 
-    def hessian(self) -> np.ndarray:
-        self._expects_hessian = True
-        return self._ask("hessian") if self._hessian is None else np.array(self._hessian)
 
-    def _ask(self, method: str, *arguments: Any) -> np.ndarray:
-        return np.array(self._round(operator.methodcaller(method, *arguments))[2])
+class _Curvature:
+    """Stands in for a `Curvature`: any method's result is the sum of the parts' results."""
+
+    def __init__(self, ask: Callable, hessian: np.ndarray | None) -> None:
+        self._ask, self._hessian = ask, hessian
 
     def __getattr__(self, method: str) -> Callable:
-        return functools.partial(self._ask, method)
+        return lambda *arguments: self._ask([operator.methodcaller(method, *arguments)])
+
+    def hessian(self) -> np.ndarray:
+        return self.__getattr__("hessian")() if self._hessian is None else self._hessian.copy()
+
+    def without_saturated(self, least: float) -> "_Curvature":
+        change = operator.methodcaller("without_saturated", least)
+        return _Curvature(lambda calls: self._ask([change, *calls]), None)
 
 
 def _apply_to_block(X: Any, function: Callable, model: Any, like: np.ndarray) -> np.ndarray:

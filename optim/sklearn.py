@@ -16,10 +16,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .linear.evaluation import score
-from .linear.fit import AUTO, Fit, Settings, fit_classifier, fit_regressor
+from .linear.fit import Fit, Streaming, fit_classifier, fit_regressor
 from .linear.labels import as_classes, as_targets, find_classes
 from .linear.losses import Logistic, Loss, Softmax, regression_loss
 from .linear.model import LinearModel
+from .linear.settings import AUTO, Settings
+from .linear.streams.resuming import Earlier, FitSummary
 from .runtime.arrays import require_unmasked
 from .runtime.checks import count, flag, number
 from .solve.dataset import (
@@ -31,6 +33,7 @@ from .solve.dataset import (
     unboxed,
 )
 from .solve.options import OptimizerOptions
+from .solve.result import Result
 
 __all__ = ["LinearRegressor", "LogisticRegression", "regularization_path"]
 
@@ -60,13 +63,12 @@ class _Linear(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _settings(self, strength: float, l1_ratio: Any, streaming: bool) -> Settings:
+    def _settings(self, strength: float, l1_ratio: Any, streaming: Streaming | None) -> Settings:
         share = number("l1_ratio", l1_ratio, most=1.0)
         options = OptimizerOptions(
             AUTO if self.solver in _SKLEARN_SOLVERS else self.solver,
             learning_rate=self.learning_rate,
             characteristic_time=self.characteristic_time,
-            max_iterations=0 if self.max_iter is None else count("max_iter", self.max_iter, 1),
             gd_batch_size=count("batch_size", self.batch_size),
         )
         if self.batch_size:
@@ -81,7 +83,7 @@ class _Linear(BaseEstimator):
             options=options,
             checkpoint=self.checkpoint,
             progress=bool(self.verbose),
-            streaming=streaming,
+            max_iterations=None if self.max_iter is None else count("max_iter", self.max_iter),
         )
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Dataset:
@@ -122,25 +124,29 @@ class _Linear(BaseEstimator):
             require_numeric_columns(X)
         return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
 
-    def _train(self, X: Any, y: Any, sample_weight: Any, streaming: bool, **keywords: Any) -> Any:
-        fitted = hasattr(self, "coef_")
-        resumes = streaming and fitted and hasattr(self, "_past")  # weights set by hand have none
-        if resumes and self._past is None:
-            raise ValueError(
-                "the last fit cannot be continued; begin the stream with a new estimator"
-            )
+    def _earlier(self) -> Earlier | None:
+        """What is known of the rows behind `coef_`. Weights that were set by hand have none."""
+        if not (hasattr(self, "coef_") and hasattr(self, "_past")):
+            return None
+        if self._past is None:  # 0.1 kept no summary of some fits
+            return FitSummary(self.objective_ / self.result_.fun if self.result_.fun > 0 else 1.0)
+        return self._past
+
+    def _train(self, X: Any, y: Any, sample_weight: Any, streaming: Streaming | None) -> Any:
+        is_warm = hasattr(self, "coef_") and (streaming or self.warm_start)
         before = dict(vars(self))
         try:
-            dataset = self._dataset(X, y, sample_weight, reset=not resumes)
-            start = self._model() if fitted and (streaming or self.warm_start) else None
-            past = self._past if resumes else None
-            fit = self._fit(dataset, streaming, start=start, past=past, **keywords)
+            dataset = self._dataset(
+                X, y, sample_weight, reset=not (streaming and streaming.earlier)
+            )
+            fit = self._fit(dataset, self._model() if is_warm else None, streaming)
         except BaseException:
             self.__dict__ = before  # a failed fit leaves the estimator as it was
             raise
         self._keep(fit.model)
-        self._past: Any = fit.past
-        self.result_, self.objective_ = fit.result, fit.result.fun * fit.total_weight
+        self._past: Earlier | None = fit.earlier
+        self.result_: Result = fit.result
+        self.objective_: float = fit.result.fun * fit.total_weight
         self.n_iter_: Any = (
             fit.result.nit if fit.model.classes is None else np.array([fit.result.nit])
         )
@@ -148,7 +154,7 @@ class _Linear(BaseEstimator):
             warnings.warn(fit.result.message, ConvergenceWarning, stacklevel=3)
         return self
 
-    def _fit(self, dataset: Dataset, streaming: bool, **keywords: Any) -> Fit:
+    def _fit(self, dataset: Dataset, start: LinearModel | None, streaming: Streaming | None) -> Fit:
         raise NotImplementedError
 
     def _model(self) -> LinearModel:
@@ -185,7 +191,7 @@ class _Linear(BaseEstimator):
         return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        return self._train(X, y, sample_weight, streaming=False)
+        return self._train(X, y, sample_weight, None)
 
     def _apply(self, method: Callable[[LinearModel, Dataset], Any], X: Any, *needs: str) -> Any:
         check_is_fitted(self, ("coef_", *needs))
@@ -235,7 +241,7 @@ class LogisticRegression(ClassifierMixin, _Linear):
             check_classification_targets(y)
         return y
 
-    def _fit(self, dataset: Dataset, streaming: bool, **keywords: Any) -> Fit:
+    def _fit(self, dataset: Dataset, start: LinearModel | None, streaming: Streaming | None) -> Fit:
         ratios = {"l1": 1.0, "l2": 0.0, None: 0.0, "elasticnet": self.l1_ratio}
         ratios["deprecated"] = 0.0 if self.l1_ratio is None else self.l1_ratio
         if self.penalty not in ratios:
@@ -248,10 +254,9 @@ class LogisticRegression(ClassifierMixin, _Linear):
         strength *= self.penalty is not None
         settings = self._settings(strength, ratios[self.penalty], streaming)
         self._warn_of_ignored_settings()
-        start = keywords["start"]
         if start is not None and start.classes is None:  # only the weights were set by hand
-            start.classes = keywords["classes"] if streaming else find_classes(dataset)[0]
-        return fit_classifier(dataset, settings, self.class_weight, **keywords)
+            start.classes = streaming.classes if streaming else find_classes(dataset)[0]
+        return fit_classifier(dataset, settings, self.class_weight, start, streaming)
 
     def _warn_of_ignored_settings(self) -> None:
         """Each warning begins as scikit-learn's does, so that the same filters catch it."""
@@ -274,7 +279,7 @@ class LogisticRegression(ClassifierMixin, _Linear):
             warnings.warn(message, stacklevel=5)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
-        """Fit these rows together with a quadratic summary of all the earlier ones."""
+        """Fit these rows together with a bounded summary of all the earlier ones."""
         known: Any = getattr(self, "classes_", None)
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
@@ -283,7 +288,7 @@ class LogisticRegression(ClassifierMixin, _Linear):
             raise ValueError(f"classes={classes} is not the same as on the last call: {known}")
         if self.class_weight == "balanced":
             raise ValueError("partial_fit cannot balance classes that it has not seen; pass a dict")
-        return self._train(X, y, sample_weight, streaming=True, classes=classes)
+        return self._train(X, y, sample_weight, Streaming(self._earlier(), classes))
 
     def _keep(self, model: LinearModel) -> None:
         self.coef_, self.intercept_, self.classes_ = model.coef, model.intercept, model.classes
@@ -329,13 +334,15 @@ class LinearRegressor(RegressorMixin, _Linear):
         tags.target_tags.positive_only = self.loss == "poisson"
         return tags
 
-    def _fit(self, dataset: Dataset, streaming: bool, **keywords: Any) -> Fit:
+    def _fit(self, dataset: Dataset, start: LinearModel | None, streaming: Streaming | None) -> Fit:
         settings = self._settings(number("alpha", self.alpha), self.l1_ratio, streaming)
-        return fit_regressor(dataset, regression_loss(self.loss, self.delta), settings, **keywords)
+        return fit_regressor(
+            dataset, regression_loss(self.loss, self.delta), settings, start, streaming
+        )
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Fit these rows together with a quadratic summary of all the earlier ones."""
-        return self._train(X, y, sample_weight, streaming=True)
+        """Fit these rows together with a bounded summary of all the earlier ones."""
+        return self._train(X, y, sample_weight, Streaming(self._earlier()))
 
     def _keep(self, model: LinearModel) -> None:
         self.coef_, self.intercept_ = model.coef[0], float(model.intercept[0])

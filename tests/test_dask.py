@@ -115,8 +115,8 @@ def test_rounds_and_bytes_follow_the_manual(partitions):
     with Callback(start=lambda graph: rounds.append([]), posttask=record):
         model = LogisticRegression().fit(da.from_array(X, (2000 // partitions, -1)), y)
     additions = 1 if partitions <= 8 else -(-partitions // 8) + 1
-    assert len(rounds) == 4 + model.n_iter_[0] + 2
-    assert rounds[-1] == [8 * (1 + 31 + 31**2)] * (partitions + additions)
+    assert len(rounds) == 3 + model.n_iter_[0] + 2
+    assert rounds[3] == [8 * (1 + 31 + 31**2)] * (partitions + additions)
 
 
 def test_a_bad_partition_is_named(client):

@@ -170,9 +170,11 @@ def test_stochastic_descent_is_the_same_dense_and_sparse(name, solver):
     assert model.objective_ < 1.1 * LogisticRegression(l1_ratio=0.5).fit(X, y).objective_
 
 
-def test_separable_data_without_a_penalty_ends():
-    X = np.arange(10.0)[:, None]
-    assert LogisticRegression(C=np.inf).fit(X, X[:, 0] > 4).score(X, X[:, 0] > 4) == 1
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+def test_separable_data_without_a_penalty_ends(solver):
+    X, model = np.arange(10.0)[:, None], LogisticRegression(C=np.inf, solver=solver)
+    with pytest.warns(UserWarning, match="separation"):
+        assert model.fit(X, X[:, 0] > 4).score(X, X[:, 0] > 4) == 1
 
 
 def test_an_exact_fit_with_dependent_columns(rng):

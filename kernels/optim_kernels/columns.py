@@ -58,12 +58,3 @@ def copy(X: Any, cuts: Any, wanted: Any, cursors: Any, out: Any, team: int) -> N
     `cursors` says where each part starts writing each column. The rows end in a spare for each.
     """
     _copy_parts(team, len(cursors), (X, cuts, wanted, cursors, out))
-
-
-@kernel
-def spread(columns: Any, features: Any, out: Any) -> None:
-    """Write the columns into the rows of `out`, which is zeros."""
-    for c in range(len(features)):
-        rows, values = column(columns, features[c])
-        for at in range(len(values)):
-            out[c, int64(rows[at]) if len(rows) else at] = values[at]

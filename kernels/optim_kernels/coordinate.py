@@ -8,6 +8,7 @@ from .columns import column
 from .jit import SUMS, Function, helper, kernel, pasted
 from .penalties import soft_threshold
 from .rows import scattered_sum
+from .team import shared
 from .vectors import add_times
 
 
@@ -103,11 +104,18 @@ def _shift(model: Any, c: int, change: float, state: Any) -> None:
     state[c] += _rows_shift(model, c, state, change)
 
 
-@kernel
-def column_curvatures(model: Any, out: Any) -> None:
+def _curvature_part(part: int, model: Any, cuts: Any, out: Any) -> None:
     metric = model[-1]
-    for c in range(len(out)):
+    for c in range(cuts[part], cuts[part + 1]):
         out[c] = _rows_curvature(model, c, metric, metric[c])
+
+
+_curvature_parts = shared(_curvature_part)
+
+
+@kernel
+def column_curvatures(model: Any, cuts: Any, out: Any, team: int) -> None:
+    _curvature_parts(team, len(cuts) - 1, (model, cuts, out))
 
 
 @kernel
@@ -121,6 +129,51 @@ def descend_columns(model: Any, terms: Any, order: Any, x: Any, state: Any) -> N
             x[c] = new
 
 
+def _shift_part(part: int, model: Any, cuts: Any, v: Any, states: Any) -> None:
+    state = states[part]
+    for i in range(len(state)):
+        state[i] = 0.0
+    for c in range(cuts[part], cuts[part + 1]):
+        if v[c] != 0:
+            _shift(model, c, v[c], state)
+
+
+@scattered_sum
+def _sparse_product(arguments: Any, at: Any) -> float:
+    rows, values, slopes = arguments
+    return values[at] * slopes[uint64(rows[at])]
+
+
+def _product_part(part: int, model: Any, cuts: Any, state: Any, out: Any) -> None:
+    for c in range(cuts[part], cuts[part + 1]):
+        rows, values, _, _, slopes, _ = _parts(model, c, state)
+        total = model[-1][c] * state[c]
+        if len(rows):
+            total += _sparse_product((rows, values, slopes), uint64(0), uint64(len(rows)))
+        else:
+            for i in range(len(values)):
+                total += values[i] * slopes[i]
+        out[c] = total
+
+
+_shift_parts, _product_parts = shared(_shift_part), shared(_product_part, **SUMS)
+
+
+@kernel
+def hessian_times(model: Any, cuts: Any, v: Any, states: Any, out: Any, team: int) -> None:
+    """Part p takes the weights from `cuts[p]` to `cuts[p + 1]`, with `states[p]` as scratch."""
+    _shift_parts(team, len(states), (model, cuts, v, states))
+    for part in range(1, len(states)):
+        add_times(states[0], 1.0, states[part])
+    _, chosen, h, share, _ = model
+    mean = states[0][len(chosen) + h.size :]
+    for k in range(len(h)):  # the changes of the scores become those of the slopes
+        scores, own = states[0][len(chosen) + k * h.shape[1] :], h[k]
+        for i in range(len(own)):
+            scores[i] = own[i] * (scores[i] - mean[i] if len(share) else scores[i])
+    _product_parts(team, len(states), (model, cuts, states[0], out))
+
+
 @kernel(**SUMS)
 def curvature_between(metric: Any, a: Any, b: Any) -> float:
     total = 0.0
@@ -131,7 +184,7 @@ def curvature_between(metric: Any, a: Any, b: Any) -> float:
 
 @helper(**SUMS)
 def _slope_along(model: Any, terms: Any, x: Any, state: Any, direction: Any) -> float:
-    """Weights that are zero count as free to move, since the walk stops them at once."""
+    """Weights that are zero count as free to move, since the search stops them at once."""
     slopes, _, l1 = terms
     total = curvature_between(model[-1], state, direction)
     for c in range(len(x)):
@@ -140,7 +193,9 @@ def _slope_along(model: Any, terms: Any, x: Any, state: Any, direction: Any) -> 
 
 
 @kernel(**SUMS)
-def aim(model: Any, terms: Any, x: Any, state: Any, basis: Any, newest: int, out: Any) -> None:
+def extrapolate(
+    model: Any, terms: Any, x: Any, state: Any, basis: Any, newest: int, out: Any
+) -> None:
     """Fill `out` with the best step in the span of the last sweeps, if no sign changed.
 
     `basis[newest]` is the state before the last sweep. It becomes that sweep's step, orthonormal
@@ -165,7 +220,7 @@ def aim(model: Any, terms: Any, x: Any, state: Any, basis: Any, newest: int, out
 
 
 @kernel
-def walk(model: Any, terms: Any, x: Any, state: Any, direction: Any, order: Any) -> None:
+def search_path(model: Any, terms: Any, x: Any, state: Any, direction: Any, order: Any) -> None:
     """Move to the first minimum along `direction`, leaving at zero each weight that gets there.
 
     `order` lists the weights that head for zero or are there, by the time of their arrival.

@@ -63,3 +63,9 @@ def log(x: float) -> float:
     """log(x) for a positive normal x, as a power of two times a number from 3/4 to 3/2."""
     power = (as_bits(x) - as_bits(0.75)) >> 52
     return power * math.log(2) + log1p_of_fraction(from_bits(as_bits(x) - (power << 52)) - 1)
+
+
+@helper(forceinline=True)
+def difference(a: float, b: float) -> float:
+    """`a - b`, kept apart from a caller's sums, which may be reordered."""
+    return a - b

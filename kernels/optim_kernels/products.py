@@ -11,7 +11,7 @@ from numba.types import int64
 from . import lanes
 from .jit import by_type
 from .lanes import LANES
-from .rows import entry, is_dense, row_times, span
+from .rows import entry, is_by_columns, is_dense, row_times, span
 
 
 @by_type
@@ -28,7 +28,7 @@ def forward(X: Any, first: Any, rows: Any, w: Any, z: Any) -> Any:
             for r in range(rows):
                 z[r] += entry(X, first + r, j)[1] * weight
 
-    return by_columns if is_dense(X) and X.layout == "F" else by_rows
+    return by_columns if is_by_columns(X) else by_rows
 
 
 @by_type
@@ -50,7 +50,7 @@ def backward(X: Any, first: Any, rows: Any, z: Any, g: Any, squares: Any) -> Any
                 total += z[r] * (value * value if squares else value)
             g[j] += total
 
-    return by_columns if is_dense(X) and X.layout == "F" else by_rows
+    return by_columns if is_by_columns(X) else by_rows
 
 
 # Dense rows go four at a time, which shares each load and store of the weights among them. Past the

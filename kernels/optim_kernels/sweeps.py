@@ -6,6 +6,7 @@ from typing import Any
 from .jit import SUMS, kernel
 from .memory import call, from_bits
 from .products import backward, backward_lanes, forward, forward_lanes
+from .stages import job_at
 from .team import shared
 
 # Which halves of the pass to run.
@@ -56,27 +57,45 @@ def sweeper(single: bool) -> Any:
     each_part = shared(sweep_part, variant=single, **SUMS)
 
     def sweep(
-        X: Any, x: Any, w: Any, task: Any, cuts: Any, scores: Any, sums: Any, out: Any, team: int
+        X: Any,
+        x: Any,
+        out: Any,
+        stage: int,
+        halves: int,
+        job: int,
+        curvatures: Any,
+        anchors: Any,
+        work: Any,
+        cuts: Any,
+        w: Any,
+        scores: Any,
+        sums: Any,
+        team: int,
     ) -> float:
-        """Pad `x` into `w`, sweep, and add the parts in order to `out`, shaped like `x`."""
-        stride = task[2]
-        outputs = 1 if single else x.shape[1]
-        for j in range(len(x) if task[3] & FORWARD else 0):
-            for k in range(outputs):
-                w[(j if single else j * stride) + k] = x[j, k]
-        each_part(team, len(sums), (X, w, task, cuts, scores, sums))
+        """Pad the flat `x` into `w`, sweep, and add the parts in order to `out`."""
+        record = job_at(job, 0)
+        record.curvatures, record.anchors = curvatures.ctypes.data, anchors.ctypes.data
+        record.work = work.ctypes.data
+        outputs, stride = (1, 1) if single else (record.outputs, record.stride)
+        features = len(x) // outputs
+        for j in range(features if halves & FORWARD else 0):
+            if single:
+                w[j] = x[j]
+            else:
+                for k in range(outputs):
+                    w[j * stride + k] = x[j * outputs + k]
+        each_part(team, len(sums), (X, w, (stage, job, stride, halves), cuts, scores, sums))
         loss = 0.0
         for part in range(len(sums)):
             g = sums[part]
             loss += g[-1]
             if single:
-                flat = out.reshape(out.size)
-                for j in range(len(flat)):
-                    flat[j] += g[j]
+                for j in range(features):
+                    out[j] += g[j]
             else:
-                for j in range(len(out)):
+                for j in range(features):
                     for k in range(outputs):
-                        out[j, k] += g[j * stride + k]
+                        out[j * outputs + k] += g[j * stride + k]
         return loss
 
     return kernel(sweep, variant=single)

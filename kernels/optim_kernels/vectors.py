@@ -4,6 +4,8 @@ from typing import Any
 
 from .jit import SUMS, helper, kernel
 
+_LEAST_VARIANCE = 1e-14  # of a mean square; less is the rounding of their difference
+
 
 @helper(forceinline=True, **SUMS)
 def add_times(total: Any, factor: float, other: Any) -> None:
@@ -20,13 +22,9 @@ def dot(a: Any, b: Any) -> float:
 
 
 @kernel(**SUMS)
-def finish_product(product: Any, scale: float, diagonal: Any, v: Any) -> float:
-    """`product = scale * product + diagonal * v`. Returns its dot product with `v`."""
-    total = 0.0
-    for j in range(len(v)):
-        product[j] = scale * product[j] + diagonal[j] * v[j]
-        total += product[j] * v[j]
-    return total
+def add_products(total: Any, a: Any, b: Any) -> None:
+    for j in range(len(total)):
+        total[j] += a[j] * b[j]
 
 
 @kernel(**SUMS)
@@ -54,6 +52,24 @@ def centre_rows(matrix: Any) -> None:
             mean += row[k]
         for k in range(len(row)):
             row[k] -= mean / len(row)
+
+
+@kernel
+def invert_variances(squares: Any, sums: Any, share: float, extra: Any, out: Any) -> None:
+    """Fill `out` with 1 / (`share` times each column's centred sum of squares + `extra`).
+
+    The arrays are (features, outputs). `sums` is empty, or ends in the intercepts like the others,
+    and becomes the columns' means.
+    """
+    for j in range(len(out)):
+        for k in range(out.shape[1]):
+            square = squares[j, k]
+            if j < len(sums) - 1:
+                mean = sums[j, k] / squares[-1, k] if squares[-1, k] > 0 else 0.0
+                square = max(square - mean * sums[j, k], _LEAST_VARIANCE * square)
+                sums[j, k] = mean
+            total = share * square + extra[j, k]
+            out[j, k] = 1 / total if total > 0 else 1.0
 
 
 @kernel(**SUMS)

@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from optim.solve.loop import Callback
-from optim.solve.result import Progress
-
 from .archive import FilePath, check_writable, read_archive, write_archive
 
 _KIND = "fit checkpoint"
@@ -17,10 +14,11 @@ _WORK_PER_WRITE = 20  # so that writing takes a twentieth of the time at most
 
 
 class ProgressFile:
-    """Entering it fills `x` from the file, if there is one. Leaving it writes the last point."""
+    """Entering it reads the `stored` point, if there is a file. Leaving it writes the last one."""
 
-    def __init__(self, path: FilePath, problem: str, x: np.ndarray) -> None:
-        self._path, self._problem, self._x = path, problem, x
+    def __init__(self, path: FilePath, problem: str) -> None:
+        self._path, self._problem = path, problem
+        self.stored: np.ndarray | None = None
         self._unsaved: np.ndarray | None = None
         self._next_write = 0.0
 
@@ -33,17 +31,13 @@ class ProgressFile:
                     f"{self._path} is the checkpoint of a fit with other data or settings; "
                     "delete it, or choose another path"
                 )
-            self._x[:] = stored["x"]
+            self.stored = np.asarray(stored["x"], np.float64)
         return self
 
-    def saving(self, callback: Callback | None) -> Callback:
-        def save_then_call(state: Progress) -> Any:
-            self._unsaved = state.x
-            if time.monotonic() >= self._next_write:
-                self._write()
-            return callback and callback(state)
-
-        return save_then_call
+    def save(self, x: np.ndarray) -> None:
+        self._unsaved = x
+        if time.monotonic() >= self._next_write:
+            self._write()
 
     def _write(self) -> None:
         started = time.monotonic()

@@ -1,12 +1,16 @@
-"""Changes of the columns that leave the objective as it is, and make it easier to solve."""
+"""Working on some of the data's columns."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from optim.solve.dataset import Dataset
+from optim_kernels.rows import gather_columns
 
 from .labels import row_weights
+
+_BLOCK_NUMBERS = 1 << 18  # enough for BLAS to be fast on, and little beside the data
 
 
 def with_matrix(dataset: Dataset, X: Any) -> Dataset:
@@ -36,33 +40,18 @@ def used_columns(dataset: Dataset) -> tuple[Dataset, Any]:
     return with_matrix(dataset, type(X)(parts, (dataset.rows, len(columns)))), columns
 
 
-def _column_ranges(part: Dataset) -> np.ndarray:
-    """Each column's least and greatest value, or zeros if a few rows show that none is far out."""
-    first, *others = (part.row(i) for i in (0, part.rows // 2, part.rows - 1))
-    close = np.all([abs(other - first) < 1e-3 * abs(first) for other in others], axis=0)
-    ranges = np.zeros((2, part.width))
-    # Indicators that are 1 in all three rows are common, and never far from zero.
-    if len(columns := np.flatnonzero(close & (abs(first) > 2))):
-        values = part.X[:, columns]
-        for side, found in zip(ranges, (values.min(axis=0), values.max(axis=0)), strict=True):
-            side[columns] = found.toarray().ravel() if part.is_sparse else found
-    return ranges
+def column_blocks(
+    part: Dataset, matrix: Any, columns: np.ndarray, absent: float = 0.0
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """These columns of the part's `matrix` as dense float64, a block of rows at a time.
 
-
-def far_offsets(dataset: Dataset) -> np.ndarray | None:
-    """What to take off the columns whose spread is tiny beside their size, as with timestamps.
-
-    Beside an intercept, their curvature would otherwise be lost in rounding.
+    `absent` stands where a sparse matrix stores nothing.
     """
-    ranges = np.array(dataset.gather(_column_ranges))
-    low, high = ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
-    far = high - low < 1e-3 * np.minimum(abs(low), abs(high))
-    return np.where(far, low, 0.0) if far.any() else None
-
-
-def shifted(part: Dataset, offsets: np.ndarray) -> Dataset:
-    """A copy with `offsets` taken off. The differences are exact, since the values are so close."""
-    if not part.is_sparse:
-        return with_matrix(part, part.X - offsets.astype(part.X.dtype))
-    ones, row = (type(part.X)(array) for array in (np.ones((part.rows, 1)), offsets[None]))
-    return with_matrix(part, part.X - ones @ row)
+    places = np.full(part.width if part.is_sparse else 0, -1)
+    if part.is_sparse:
+        places[columns] = np.arange(len(columns))
+    step = max(_BLOCK_NUMBERS // max(len(columns), 1), min(len(columns), 1024))
+    for first in range(0, part.rows, step):
+        block = np.full((min(step, part.rows - first), len(columns)), absent)
+        gather_columns(matrix, first, columns, places, block)
+        yield slice(first, first + len(block)), block

@@ -11,6 +11,7 @@ _ROUND = 30_000_000  # a round trip to the workers of a cluster
 _BLAS, _SCATTER = 0.015, 0.35  # a multiplication
 NARROW_SIDE = 200  # up to which our own product of the data with itself beats BLAS
 MAX_SIDE = 4096  # of a Hessian that is held in memory
+_SMALL_MATRIX = 1 << 20  # numbers
 
 
 class Shape(NamedTuple):
@@ -55,32 +56,39 @@ def prefers_blas(shape: Shape) -> bool:
 
 
 def _factors(shape: Shape, side: int, count: int) -> float:
-    # Small matrices are always allowed; large ones only beside data that is larger still.
     numbers = count * side**2
-    if side > MAX_SIDE or numbers > max(1 << 20, shape.entries / 4):
+    if side > MAX_SIDE or numbers > max(MAX_SIDE**2, shape.entries / 4):
         return math.inf
     return count * (_CALL + _BLAS * side**3 / 3) + _overhead(shape, numbers)
+
+
+def _reluctance(shape: Shape, numbers: float) -> float:
+    """A matrix that is large beside the data is a last resort."""
+    return 1.0 if numbers <= max(_SMALL_MATRIX, shape.entries / 4) else 10.0
 
 
 def class_blocks(shape: Shape) -> float:
     """Forming and factoring one block of the Hessian for each output."""
     gram = _by_blas(shape, 1) if prefers_blas(shape) else _by_scatter(shape)
-    return shape.outputs * gram + _factors(shape, shape.side, shape.outputs)
+    time = shape.outputs * gram + _factors(shape, shape.side, shape.outputs)
+    return time * _reluctance(shape, shape.outputs * shape.side**2)
 
 
 def hessian(shape: Shape) -> float:
     """Forming and factoring the whole Hessian."""
     if shape.outputs == 1:
         return class_blocks(shape)
-    return _by_blas(shape, shape.outputs) + _factors(shape, shape.side * shape.outputs, 1)
+    side = shape.side * shape.outputs
+    return (_by_blas(shape, shape.outputs) + _factors(shape, side, 1)) * _reluctance(shape, side**2)
 
 
-def working_hessian(weights: int, outputs: int, rows: int) -> float:
-    """Forming the Hessian of some weights from their columns, and solving with it under L1."""
-    if weights * max(weights, rows) > 1 << 22:
+def working_hessian(shape: Shape, weights: int) -> float:
+    """Forming the Hessian of some weights, and solving with it under L1."""
+    if weights > MAX_SIDE:
         return math.inf
-    products = min(outputs, 2) * weights * rows * (2 + _BLAS * weights / 2)
-    return products + 4 * _BLAS * weights**3 + 20 * weights**2 + _CALL
+    products = min(shape.outputs, 2) * weights * shape.rows * (2 + _BLAS * weights / 2)
+    time = products + shape.entries * shape.is_sparse + 4 * _BLAS * weights**3 + 20 * weights**2
+    return (time + _overhead(shape, weights**2)) * _reluctance(shape, weights**2 / 4)
 
 
 def column_sweep(entries: Any, outputs: int, rows: int) -> float:

@@ -1,86 +1,83 @@
 """Fitting a linear model: the start, the choice of method, and the run."""
 
 import contextlib
-import dataclasses
-import math
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from optim.io.progress_file import ProgressFile
 from optim.solve.dataset import Dataset
-from optim.solve.lbfgs import QuasiNewton
-from optim.solve.loop import Callback, Limits, run
+from optim.solve.loop import Callback, run
 from optim.solve.objective import Penalty
-from optim.solve.options import OptimizerOptions
 from optim.solve.result import Result
 from optim.strategies.registry import new_optimizer
 
-from . import columns, costs, labels
+from . import labels
+from .judged import Judged
 from .losses import Logistic, Loss, Softmax
+from .methods import row_space
 from .methods.newton import Newton
-from .methods.preconditioners import factorised
-from .methods.proximal import WithColumns, WithHessian
-from .model import LinearModel, require_room
-from .objective import LinearObjective, Past
-
-AUTO = "auto"
-_NEWTON_ITERATIONS = 1000  # far beyond any fit that is getting somewhere
-
-
-@dataclass
-class Settings:
-    """The objective is the weighted sum of the losses, plus `l1 * |w| + l2 * smooth(w)`."""
-
-    l1: float = 0.0
-    l2: float = 1.0
-    intercept: bool = True
-    gap: float = 1e-6  # relative, to the minimum
-    options: OptimizerOptions = field(default_factory=lambda: OptimizerOptions(AUTO))
-    smooth: str = "ridge"
-    checkpoint: Any = None
-    callback: Callback | None = None
-    progress: bool = False
-    streaming: bool = False  # more rows will follow
+from .model import LinearModel
+from .objective import LinearObjective
+from .penalty import ElasticNet
+from .prepared import Prepared, recentred
+from .problem import Problem
+from .quadratic import diagonal_of
+from .settings import AUTO, Settings
+from .solving import newton, solve
+from .streams.resuming import Earlier, FitSummary, as_stream
+from .streams.stream import advance
 
 
 class Fit(NamedTuple):
     model: LinearModel
     result: Result
     total_weight: float  # the objective is this times `result.fun`
-    past: Past | None
+    earlier: Earlier  # what a stream needs to go on from here
+
+
+class Streaming(NamedTuple):
+    """Says that the rows are one batch of a stream."""
+
+    earlier: Earlier | None
+    classes: np.ndarray | None = None  # all of them
 
 
 def fit_classifier(
     dataset: Dataset,
     settings: Settings,
-    class_weight: Any = None,
+    class_weight: labels.ClassWeight = None,
     start: LinearModel | None = None,
-    past: Past | None = None,
-    classes: np.ndarray | None = None,
+    streaming: Streaming | None = None,
 ) -> Fit:
-    """Logistic regression. A stream gives all its `classes`, and the `past` of its last fit."""
-    present, totals = labels.find_classes(dataset)
-    if classes is None:
-        classes = present
-    else:
-        for label in present[~np.isin(present, classes)][:1].tolist():
-            raise ValueError(f"y has the label {label!r}, which is not among the classes {classes}")
+    """Logistic regression, or softmax regression for more than two classes."""
+    classes, totals = labels.find_classes(dataset)
+    if streaming and streaming.classes is not None:
+        present, classes = classes, streaming.classes
+        if unknown := present[~np.isin(present, classes)].tolist():
+            raise ValueError(
+                f"y has the label {unknown[0]!r}, which is not among the classes {classes}"
+            )
         totals = np.bincount(classes.searchsorted(present), totals, len(classes))
     factors = labels.class_factors(class_weight, classes, totals)
     totals = totals if factors is None else totals * factors
-    _require_weight(totals.sum())
-    if len(classes) < 2 or (np.count_nonzero(totals) < 2 and not settings.streaming):
-        only = classes[totals > 0].tolist()[0]
+    if not streaming:
+        _require_weight(totals.sum())
+    counted = classes if streaming else classes[totals > 0]
+    if len(counted) < 2:
         raise ValueError(
-            f"training needs two classes or more, but the data has one class only: {only!r}"
+            "training needs two classes or more, but the data has one class only: "
+            f"{counted.tolist()[0]!r}"
         )
-    shares = totals / totals.sum()
-    loss, mean = (Logistic(), shares[1:]) if len(classes) == 2 else (Softmax(), shares)
+    loss, outputs = (Logistic(), 1) if len(classes) == 2 else (Softmax(), len(classes))
     if start is not None and not np.array_equal(start.classes, classes):  # type: ignore[arg-type]
         start = None
-    fit = _fit(dataset.map(labels.encoded, classes, factors), loss, mean, settings, start, past)
+    dataset = dataset.map(labels.encoded, classes, factors, total_weight=totals.sum())
+    if streaming:
+        fit = _fit_batch(dataset, loss, outputs, settings, start, streaming.earlier)
+    else:
+        fit = _fit(dataset, loss, totals[-outputs:] / totals.sum(), settings, start)
     fit.model.classes = classes
     return fit
 
@@ -90,10 +87,12 @@ def fit_regressor(
     loss: Loss,
     settings: Settings,
     start: LinearModel | None = None,
-    past: Past | None = None,
+    streaming: Streaming | None = None,
 ) -> Fit:
+    if streaming:
+        return _fit_batch(dataset, loss, 1, settings, start, streaming.earlier)
     _require_weight(dataset.total_weight)
-    return _fit(dataset, loss, np.array([labels.mean_label(dataset)]), settings, start, past)
+    return _fit(dataset, loss, np.array([labels.mean_label(dataset)]), settings, start)
 
 
 def _require_weight(total: float) -> None:
@@ -101,117 +100,105 @@ def _require_weight(total: float) -> None:
         raise ValueError("every sample weight is zero")
 
 
-def _fit(
-    dataset: Dataset,
+def _fit_batch(
+    batch: Dataset,
     loss: Loss,
-    mean: np.ndarray,
+    outputs: int,
     settings: Settings,
     start: LinearModel | None,
-    past: Past | None,
+    earlier: Earlier | None,
+) -> Fit:
+    stream = as_stream(earlier, start, settings, batch) if earlier and start else None
+    model, result, stream = advance(stream, batch, loss, outputs, settings, start)
+    return Fit(model, result, stream.weight, stream)
+
+
+def _fit(
+    dataset: Dataset, loss: Loss, mean: np.ndarray, settings: Settings, start: LinearModel | None
 ) -> Fit:
     """`mean` is the mean label, or each output's share of the rows."""
-    outputs, width, total = len(mean), dataset.width, dataset.total_weight
-    if not width:
-        raise ValueError("the data has no features")
-    require_room(outputs, width)
-    kept: Any = slice(None)
-    offsets = None
-    if not settings.streaming:
-        dataset, kept = columns.used_columns(dataset)
-    if past is not None:
-        offsets = past.offsets
-    elif settings.intercept and settings.options.optimizer_name == AUTO:
-        offsets = columns.far_offsets(dataset)
-    if offsets is not None:
-        dataset = dataset.map(columns.shifted, offsets)
-    free = outputs * settings.intercept
-    penalty = Penalty(settings.l1 / total, settings.l2 / total, free, settings.smooth)
-    objective = LinearObjective(dataset, loss, outputs, penalty, past)
-
-    x = np.zeros((dataset.width + settings.intercept, outputs))
-    weights, intercepts = x[: dataset.width], x[dataset.width :]
-    if start is not None and start.coef.shape == (outputs, width):
-        weights[:] = start.coef.T[kept]
-        intercepts[:] = start.intercept + (0 if offsets is None else offsets @ weights)
+    penalty, total = ElasticNet(settings.l1, settings.l2), dataset.total_weight
+    prepared = Prepared(dataset, loss, len(mean), penalty, settings.intercept)
+    if start is not None and start.coef.shape == (len(mean), dataset.width):
+        x = prepared.variables(start)
     else:
-        intercepts[:] = loss.score_for(mean)
-        _start_in_row_space(objective, settings, x)
-    result = _solve(objective, x.reshape(-1), settings)
-
-    x[:] = result.x.reshape(x.shape)
-    coef = np.zeros((outputs, width))
-    coef[:, kept] = weights.T
-    intercept = intercepts[0].copy() if settings.intercept else np.zeros(outputs)
-    intercept -= 0 if offsets is None else offsets @ weights
-    intercept -= intercept.mean() * (outputs > 1)
-    resumable = result.status not in ("diverged", "nonfinite") and isinstance(kept, slice)
-    past = objective.as_past(result.x, settings.streaming, offsets) if resumable else None
-    return Fit(LinearModel(loss, coef, intercept), result, total, past)
-
-
-def _solve(objective: LinearObjective, x: np.ndarray, settings: Settings) -> Result:
-    options, callback = settings.options, settings.callback
-    limits = Limits.of(options)
-    with contextlib.ExitStack() as stack:
-        if settings.checkpoint is not None:
-            data = objective.dataset
-            problem = repr((objective.loss, objective.penalty, data.rows, data.width, len(x)))
-            file = stack.enter_context(ProgressFile(settings.checkpoint, problem, x))
-            callback = file.saving(callback)
-        if options.optimizer_name == AUTO:
-            method = _choose_method(objective, x, settings.gap)
-            if limits.iterations == math.inf and not isinstance(method, QuasiNewton):
-                limits = limits._replace(iterations=_NEWTON_ITERATIONS)
-        else:
-            solver = new_optimizer(options)
-            method = stack.enter_context(
-                solver.as_method(objective, x, options, settings.gap / 100)
-            )
-        return run(method, limits, np.copy, callback, settings.progress)
+        x = _cold_start(prepared.problem, mean, settings)
+    summary = FitSummary(total, penalty)
+    if settings.options.optimizer_name != AUTO:
+        result = _by_name(prepared, x, settings)
+    else:
+        result, method = _by_newton(prepared, x, settings)
+        if result.success and method.summary is not None:
+            used = None if isinstance(prepared.used, slice) else prepared.used
+            curvature = method.summary if used is None else diagonal_of(method.summary)
+            centres = prepared.problem.centres
+            summary = FitSummary(total, penalty, method.point.loss, curvature, centres, used)
+    return Fit(prepared.model(result.x), result, total, summary)
 
 
-def _choose_method(objective: LinearObjective, x: np.ndarray, gap: float) -> Any:
-    if not objective.penalty.l1:
-        return Newton(objective, x, gap)
-    shape, hessian = objective.shape, costs.hessian(objective.shape)
-    if shape.is_distributed:
-        # Columns cannot be swept one at a time across machines.
-        return (
-            WithHessian(objective, x, gap)
-            if hessian < math.inf
-            else QuasiNewton(objective, x, gap / 100)
+def _cold_start(problem: Problem, mean: np.ndarray, settings: Settings) -> np.ndarray:
+    x = np.zeros(problem.size)
+    if settings.limits.iterations == 0:
+        return x
+    if problem.intercept:
+        x[problem.penalised :] = problem.loss.score_for(mean)
+    if settings.options.optimizer_name == AUTO and row_space.suits(problem):
+        return row_space.start_in_row_space(
+            problem, x, lambda small, start: solve(newton(small, start, settings.gap)).x
         )
-    few = len(x) <= 150 or (
-        len(x) <= 1000 and shape.rows > 5 * len(x) and hessian < 100 * costs.product(shape)
-    )
-    return (WithHessian if few or objective.needs_hessian else WithColumns)(objective, x, gap)
+    return x
 
 
-def _start_in_row_space(objective: LinearObjective, settings: Settings, x: np.ndarray) -> None:
-    """Under a ridge the weights are a mix of the rows, so a few wide rows are a small problem.
+def _by_newton(prepared: Prepared, x: np.ndarray, settings: Settings) -> tuple[Result, Newton]:
+    problem, centres = prepared.problem, prepared.centres
+    # The format of checkpoints takes off the plain centres alone.
+    stored = centres.values * centres.is_plain if centres else None
+    with _resumed(problem, x, settings, problem.centres, stored) as (x, callback):
+        method = newton(problem, x, settings.gap)
+        return solve(method, settings.limits, callback, settings.progress), method
 
-    Its solution is only a start: squaring the data costs digits, which the real fit restores.
-    """
-    data, penalty = objective.dataset, objective.penalty
-    ridge = penalty.l2 and not penalty.l1 and penalty.smooth == "ridge" and objective.past is None
-    cheap = data.rows * data.width <= max(4 * data.entries, 1 << 18)
-    wide = cheap and data.rows <= min(500, data.width // 4)
-    if not (ridge and wide) or data.is_distributed or settings.options.optimizer_name != AUTO:
+
+def _by_name(prepared: Prepared, x: np.ndarray, settings: Settings) -> Result:
+    """The solver gets the columns as they are, so that its steps are those of its formula."""
+    problem, options = prepared.problem, settings.options
+    outputs, centres = problem.outputs, problem.centres
+    objective = LinearObjective(problem.dataset, problem.loss, outputs, _mean_penalty(problem))
+
+    def newton_at(x: np.ndarray) -> Newton:
+        return newton(problem, recentred(x, outputs, None, centres), settings.gap)
+
+    x = recentred(x, outputs, centres, None)
+    with (
+        _resumed(problem, x, settings, None, None) as (x, callback),
+        new_optimizer(options).as_method(objective, x, options, settings.gap / 100) as solver,
+    ):
+        judged = Judged(solver, newton_at, settings.gap)
+        result = run(judged, settings.limits, np.copy, callback, settings.progress)
+    judged.conclude(result)
+    result.x = recentred(result.x, outputs, None, centres)
+    return result
+
+
+def _mean_penalty(problem: Problem) -> Penalty:
+    penalty, total = problem.penalty, problem.dataset.total_weight
+    return Penalty(penalty.l1 / total, penalty.l2 / total, problem.size - problem.penalised)
+
+
+@contextlib.contextmanager
+def _resumed(
+    problem: Problem,
+    x: np.ndarray,
+    settings: Settings,
+    centres: np.ndarray | None,
+    stored_centres: np.ndarray | None,
+) -> Iterator[tuple[np.ndarray, Callback | None]]:
+    """The start, from the checkpoint if there is one, and a callback that saves progress there."""
+    if settings.checkpoint is None:
+        yield x, None
         return
-    step = max((1 << 19) // data.rows, 1)
-    spans = [slice(low, low + step) for low in range(0, data.width, step)]
-
-    def block(span: slice) -> np.ndarray:
-        part = data.X if len(spans) == 1 else data.X[:, span]
-        return np.asarray(part.toarray() if data.is_sparse else part, np.float64)
-
-    factor, scale = factorised(sum((rows @ rows.T for rows in map(block, spans)), np.zeros(())))
-    features = factor.T / scale[:, None]
-    small = LinearObjective(
-        columns.with_matrix(data, features.copy()), objective.loss, objective.outputs, penalty
-    )
-    start = np.vstack([np.zeros((data.rows, objective.outputs)), x[data.width :]])
-    quiet = dataclasses.replace(settings, checkpoint=None, callback=None, progress=False)
-    solved = _solve(small, start.reshape(-1), quiet).x.reshape(start.shape)
-    x[: data.width] = data.X.T @ np.linalg.solve(features.T, solved[: data.rows])
-    x[data.width :] = solved[data.rows :]
+    data, outputs = problem.dataset, problem.outputs
+    name = repr((problem.loss, _mean_penalty(problem), data.rows, data.width, problem.size))
+    with ProgressFile(settings.checkpoint, name) as file:
+        if file.stored is not None:
+            x = recentred(file.stored.reshape(x.shape), outputs, stored_centres, centres)
+        yield x, lambda state: file.save(recentred(state.x, outputs, centres, stored_centres))

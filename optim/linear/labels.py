@@ -9,6 +9,8 @@ import numpy as np
 from optim.runtime.checks import number
 from optim.solve.dataset import Dataset, unboxed
 
+ClassWeight = Mapping[Any, float] | str | None
+
 
 def row_weights(part: Dataset) -> np.ndarray | None:
     return part.sample_weight if len(part.sample_weight) else None
@@ -75,7 +77,9 @@ def find_classes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     return classes, np.array([totals[label] for label in classes.tolist()])
 
 
-def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray | None:
+def class_factors(
+    class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray
+) -> np.ndarray | None:
     """What each class's rows are multiplied by: nothing, "balanced", or as a dict says."""
     if class_weight is None:
         return None

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from optim.runtime.checks import number
 from optim.solve.objective import Penalty
+from optim_kernels import duals, stages
 from optim_kernels import losses as formulas
-from optim_kernels import stages
+from optim_kernels.elementary import LEAST_EXPONENT
 
 LOSSES: dict[str, type["Loss"]] = {}
+_NO_SHARE = np.exp(1.25 * LEAST_EXPONENT)  # stands for a mean of 0, as the kernels round it to that
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Loss:
 
     def stage(self) -> int:
         return stages.scalar_loss(type(self).formula)
+
+    def dual_stage(self) -> int:
+        return duals.scalar_dual(type(self).formula)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its formula is known to be convex, with the right slope."""
+        return type(self).__module__ == __name__
 
     def allows(self, y: np.ndarray, outputs: int) -> NDArray[np.bool_]:
         return np.isfinite(y)
@@ -88,6 +98,9 @@ class Softmax(Loss):
     def stage(self) -> int:
         return stages.address(stages.softmax_loss)
 
+    def dual_stage(self) -> int:
+        return stages.address(duals.softmax_dual)
+
     def allows(self, y: np.ndarray, outputs: int) -> NDArray[np.bool_]:
         return (y >= 0) & (y < outputs) & (y == np.floor(y))
 
@@ -99,7 +112,7 @@ class Softmax(Loss):
         return shares.T
 
     def score_for(self, mean: np.ndarray) -> np.ndarray:
-        return np.log(mean + 1e-12)
+        return np.log(np.maximum(mean, _NO_SHARE))
 
 
 @dataclass(frozen=True)
@@ -140,7 +153,7 @@ class Poisson(Loss):
         return np.exp(scores)
 
     def score_for(self, mean: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(mean, 1e-100))
+        return np.log(np.maximum(mean, _NO_SHARE))
 
 
 def log_softmax(scores: np.ndarray) -> np.ndarray:

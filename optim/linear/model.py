@@ -10,7 +10,7 @@ from optim.solve.dataset import Dataset
 
 from .columns import used_columns
 from .losses import Loss, log_softmax
-from .sums import scores
+from .sweeps import scores
 
 
 def require_room(outputs: int, width: int, copies: float = 1) -> None:

@@ -1,174 +1,210 @@
-"""Plain sums over the rows that one process holds: loss, gradient and curvature."""
+"""Plain sums over the rows that one process holds: loss, gradient and curvature.
+
+Every result adds up over parts of the rows, so Dask runs the same methods on its partitions.
+"""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from optim.runtime import threads
-from optim.runtime.arrays import real_array, zeros
-from optim.solve.dataset import Dataset, read_only
-from optim_kernels import gram, stages
-from optim_kernels.lanes import LANES
+from optim.runtime.arrays import real_array
+from optim.solve.dataset import Dataset
+from optim.solve.objective import NOTHING
+from optim_kernels import stages
 from optim_kernels.memory import address_of
-from optim_kernels.storage import FLOAT64
-from optim_kernels.sweeps import BACKWARD, FORWARD, SPARE_ROWS, SQUARES, sweeper
+from optim_kernels.sweeps import BACKWARD, FORWARD, SQUARES
 
-from .costs import NARROW_SIDE, Shape, prefers_blas
+from .columns import column_blocks
+from .gram import self_product, stacked_gram, weighted_gram
+from .model import require_room
+from .sweeps import Sweeps
 
-_SHARED_WORK = 60_000  # multiplications
-_WORK_TO_A_CALL = 1 << 29  # so that Ctrl-C is heard
-_BLOCK_NUMBERS = 1 << 14  # of the data, so that the product back finds them in the cache
-_BLAS_NUMBERS = 1 << 18
-
-
-class Sweeps:
-    """Passes over a data set with weights of shape (features, outputs), and maybe intercepts."""
-
-    def __init__(self, dataset: Dataset, outputs: int) -> None:
-        self.dataset, self.outputs = dataset, outputs
-        self.stride = stride = 1 if outputs == 1 else -(-outputs // LANES) * LANES
-        self.kept = np.empty((dataset.rows, outputs))
-        self.job = np.array((0, 0, address_of(self.kept), outputs, stride, 0.0, 1.0), stages.JOB)
-        self.job_address = address_of(self.job)
-        size = (dataset.width + 1) * stride
-        work = (dataset.entries + 8 * dataset.rows) * max(stride // 4, 1)
-        self._shares = work >= _SHARED_WORK
-        # More parts balance the threads, but each has sums of its own to clear and add up.
-        parts = min(work // (32 * size + _SHARED_WORK // 4), 16)
-        parts = max(parts, min(threads.get_num_threads(), work // size)) if self._shares else 1
-        self._cuts = list(self._cut(max(parts, 1), work // _WORK_TO_A_CALL + 1))
-        block = _BLOCK_NUMBERS * dataset.rows // (dataset.entries + 1) // 4 * 4
-        by_columns = not dataset.is_sparse and not dataset.X.flags.c_contiguous
-        block = min(max(block, 64 if by_columns else 4), max(2048 // stride, 4))
-        parts = len(self._cuts[0]) - 1
-        self._scores = zeros((parts, (block + SPARE_ROWS) * stride), FLOAT64)
-        self._sums = zeros((parts, size + -size % 8 + 8), FLOAT64)
-        self._padded, self._sweep = zeros((size,), FLOAT64), sweeper(outputs == 1)
-
-    def _cut(self, parts: int, calls: int) -> Iterator[np.ndarray]:
-        """Row boundaries that give each part of each call the same number of entries."""
-        data, pieces = self.dataset, parts * calls
-        if pieces == 1:
-            return iter([np.array([0, data.rows])])
-        cuts = np.arange(pieces + 1) * data.rows // pieces
-        if data.is_sparse:
-            shares = (np.arange(1, pieces) * (data.entries / pieces)).astype(data.X.indptr.dtype)
-            cuts[1:-1] = data.X.indptr.searchsorted(shares)
-        return (cuts[call * parts : (call + 1) * parts + 1] for call in range(calls))
-
-    def run(self, x: np.ndarray, stage: int, halves: int) -> tuple[float, np.ndarray]:
-        """The loss and the product back, which has the size of `x`."""
-        x = x.reshape(-1, self.outputs)
-        out, loss = np.zeros(x.shape), 0.0
-        task, team = (stage, self.job_address, self.stride, halves), self._shares and threads.team()
-        for cuts in self._cuts:
-            scratch = self._scores, self._sums
-            loss += self._sweep(
-                self.dataset.matrix, x, self._padded, task, cuts, *scratch, out, +team
-            )
-        return loss, out.reshape(-1)
+EPSILON = 2.0**-53  # the largest relative error of rounding to float64
 
 
-def scores(dataset: Dataset, x: np.ndarray, outputs: int) -> np.ndarray:
-    sweeps = Sweeps(dataset, outputs)
-    sweeps.run(x, stages.address(stages.keep_scores), FORWARD)
-    return sweeps.kept
+def require_room_to_fit(dataset: Dataset, outputs: int) -> None:
+    # The solver's vectors, each thread's sums, and the rows' curvature at three points.
+    copies: float = 16 + 2 * threads.get_num_threads()
+    copies += 0 if dataset.is_distributed else 3 * dataset.rows / max(dataset.width, 1)
+    require_room(outputs, dataset.width, copies)
+
+
+def summing_error(terms: float) -> float:
+    """How far a sum may be off, beside the sum of its terms' sizes.
+
+    Random errors grow with the root of the count (Higham and Mary, 2019). Equal terms all round the
+    same way, so their errors grow with the count.
+    """
+    return EPSILON * (16 + 2 * math.sqrt(terms) + terms / 8)
+
+
+class Dual(NamedTuple):
+    """Of the slopes `a` that a step predicts for the rows."""
+
+    gap: float  # a bound on the sum of the rows' Fenchel-Young gaps
+    change: np.ndarray  # X' a, less the gradient
+    sizes: np.ndarray  # bounds on |X|' |a|, or 0 where they were not asked for
+    rounding: np.ndarray  # what rounding may do to sums of those sizes
 
 
 class RowSums(Sweeps):
-    """The curvature is that of the last point given to `loss_and_gradient`."""
-
-    def __init__(self, dataset: Dataset, loss: Any, outputs: int) -> None:
-        super().__init__(dataset, outputs)
+    def __init__(
+        self, dataset: Dataset, loss: Any, outputs: int, centres: np.ndarray | None = None
+    ) -> None:
+        super().__init__(dataset, outputs, centres)
         # A copy, since the kernels index by these labels.
         self._labels = real_array(dataset.y, "y").astype(np.float64)
         if self._labels.ndim != 1:
             raise ValueError(f"{loss} needs one label for each row")
-        for row in np.flatnonzero(~loss.allows(self._labels, outputs))[:1]:
-            found = f"row {row} has {self._labels[row]:g}"
+        allowed = loss.allows(self._labels, outputs)
+        if not allowed.all():
+            found = f"row {allowed.argmin()} has {self._labels[allowed.argmin()]:g}"
             raise ValueError(f"the labels of {loss} must be {loss.allowed_labels}; {found}")
         self.job["labels"], self.job["parameter"] = address_of(self._labels), loss.parameter
         if len(dataset.sample_weight):
             self.job["weights"] = address_of(dataset.sample_weight)
-        self.stage = loss.stage()
+        self.loss, self.stage = loss, loss.stage()
+        self.spare: list[np.ndarray] = []  # fresh memory costs a page fault for every few rows
 
-    def loss_and_gradient(self, x: np.ndarray, caution: float) -> tuple[float, np.ndarray]:
-        self.job["caution"] = caution
-        return self.run(x, self.stage, FORWARD | BACKWARD)
+    def evaluate(
+        self, x: np.ndarray, damping: float = 1.0, with_hessian: bool = False
+    ) -> tuple[float, np.ndarray, "Curvature"]:
+        """The loss, gradient and curvature. `with_hessian` lets a cluster save a round trip."""
+        self.job["damping"] = damping
+        curvature = Curvature(self, len(x))
+        loss, gradient = self.run(x, self.stage, FORWARD | BACKWARD, *curvature.arrays)
+        return loss, gradient, curvature
 
-    def hessian_times(self, v: np.ndarray) -> np.ndarray:
-        return self.run(v, stages.address(stages.times_curvature), FORWARD | BACKWARD)[1]
+    def lend(self) -> np.ndarray:
+        """Room for `outputs + 1` numbers to a row. Put it back in `spare` after use."""
+        return self.spare.pop() if self.spare else np.empty(self.dataset.rows * (self.outputs + 1))
 
-    def moments(self, intercepts: bool, means: bool) -> np.ndarray:
-        """The Hessian's diagonal, then if `means` each weight's entry with its intercept."""
-        like = np.empty((self.dataset.width + intercepts) * self.outputs)
-        stage = stages.address(stages.own_curvature)
-        passes = [BACKWARD | SQUARES] + [BACKWARD] * means
-        return np.stack([self.run(like, stage, halves)[1] for halves in passes])
+
+class Curvature:
+    """The second derivatives of the rows' losses at one point, for `size` variables."""
+
+    def __init__(self, rows: RowSums, size: int) -> None:
+        self._rows, self._size, self._memory = rows, size, rows.lend()
+        count = rows.dataset.rows
+        self.arrays = self._memory[count:], self._memory[:count]  # as in `stages.JOB`
+        self.of_rows = self.arrays[0].reshape(count, -1)  # only valid while this object lives
+
+    def __del__(self) -> None:
+        self._rows.spare.append(self._memory)
+
+    def times(self, v: np.ndarray) -> np.ndarray:
+        stage = stages.address(stages.times_curvature)
+        return self._rows.run(v, stage, FORWARD | BACKWARD, *self.arrays)[1]
+
+    def _column_sums(self, factors: np.ndarray, squares: bool) -> np.ndarray:
+        stage, halves = stages.address(stages.take_from_work), BACKWARD | SQUARES * squares
+        return self._rows.run(np.empty(self._size), stage, halves, work=factors.reshape(-1))[1]
+
+    @functools.cached_property
+    def _own(self) -> np.ndarray:
+        """The diagonal of each row's Hessian in its scores."""
+        if self._rows.outputs == 1:
+            return self.of_rows
+        own = np.empty(self.of_rows.shape)
+        stages.softmax_diagonals(self.of_rows, self.arrays[1], own)
+        return own
+
+    def _shared(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Under softmax, s such that a row's Hessian is -s s' off its diagonal."""
+        h = self.of_rows[rows]
+        return h / np.sqrt(np.maximum(np.einsum("ik->i", h), np.finfo(float).tiny))[:, None]
+
+    def moments(self, means: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The Hessian's diagonal, and if `means` each weight's entry with its intercept."""
+        own = self._own
+        return self._column_sums(own, True), self._column_sums(own, False) if means else NOTHING
+
+    def intercept_block(self) -> np.ndarray:
+        if self._rows.outputs == 1:
+            return self.of_rows.sum(keepdims=True)
+        block = -self_product(self._shared(slice(None)))
+        np.fill_diagonal(block, np.einsum("ik->k", self._own))
+        return block
 
     def class_blocks(self) -> np.ndarray:
         """For each output, the Hessian in its own weights and intercept."""
-        h = self.kept
-        if self.outputs == 1:
-            return self._gram(h[:, 0])[None]
-        mass = np.maximum(h.sum(axis=1), 1e-300)
-        return np.stack([self._gram(own * np.maximum(1 - own / mass, 0)) for own in h.T])
+        data, matrix = self._rows.dataset, self._rows.matrix
+        return np.stack(
+            [weighted_gram(data, matrix, own) for own in np.ascontiguousarray(self._own.T)]
+        )
 
     def hessian(self) -> np.ndarray:
-        """The whole Hessian, with the intercepts."""
-        if self.outputs == 1:
-            return self._gram(self.kept[:, 0])
-        side, outputs, h = self.dataset.width + 1, self.outputs, self.kept
-        mass = h.sum(axis=1)
-        rows = np.flatnonzero(mass > 0)
-        blocks = -self._by_blas(rows, lambda some: h[some] / np.sqrt(mass[some, None]), outputs)
+        data, matrix, outputs = self._rows.dataset, self._rows.matrix, self._rows.outputs
+        if outputs == 1:
+            return weighted_gram(data, matrix, self.arrays[0])[: self._size, : self._size]
+        side, rows = data.width + 1, np.flatnonzero(self.of_rows.any(axis=1))
+        blocks = -stacked_gram(data, matrix, rows, self._shared, outputs)
         blocks = blocks.reshape(outputs, side, outputs, side)
         # Shifting every class alike changes nothing, which gives the diagonal without cancellation.
         own = np.arange(outputs)
         blocks[own, :, own] = 0
         blocks[own, :, own] = -blocks.sum(axis=2)
-        return blocks.transpose(1, 0, 3, 2).reshape(side * outputs, -1)
+        return blocks.transpose(1, 0, 3, 2).reshape(side * outputs, -1)[: self._size, : self._size]
 
-    @functools.cached_property
-    def _prefers_blas(self) -> bool:
-        return prefers_blas(Shape.of(self.dataset, self.outputs))
-
-    def _gram(self, h: np.ndarray) -> np.ndarray:
-        data, side = self.dataset, self.dataset.width + 1
-        if self._prefers_blas and side > NARROW_SIDE:
-            return self._by_blas(np.flatnonzero(h > 0), lambda some: np.sqrt(h[some, None]), 1)
-        work = data.entries * (side // 16 + 1 if self._prefers_blas else 50)
-        parts, team, h = 1, 0, read_only(np.ascontiguousarray(h))
-        if work >= 4 * _SHARED_WORK:
-            parts, team = (
-                max(threads.get_num_threads(), min((1 << 16) // side**2, 8)),
-                threads.team(),
-            )
-        calls = self._cut(parts, work // _WORK_TO_A_CALL + 1)
-        if self._prefers_blas:
-            total, padded = np.zeros((side, side)), side + -side % LANES
-            blocks = zeros((parts, max(4096 // padded, 32), padded), FLOAT64)
-            for cuts in calls:
-                sums = np.zeros((parts, padded, padded))
-                gram.narrow_gram(data.matrix, h, cuts, blocks, sums, total, team)
-            return total
-        sums = np.zeros((parts, side, side))
-        for cuts in calls:
-            gram.add_half_gram(data.matrix, h, cuts, sums, team)
-        half = sums.sum(axis=0)
-        return half + half.T
-
-    def _by_blas(self, rows: np.ndarray, factors: Any, copies: int) -> np.ndarray:
-        """The sum of b b', where b is `copies` multiples of a row, side by side."""
-        side = self.dataset.width + 1
-        step = max(_BLAS_NUMBERS // (side * copies), min(side * copies, 1024))
-        block = np.empty((min(step, len(rows)), copies, side))
-        total = np.zeros((side * copies, side * copies))
-        for low in range(0, len(rows), step):
-            some = rows[low : low + step]
-            gram.expand_rows(self.dataset.matrix, some, factors(some), block)
-            flat = block[: len(some)].reshape(len(some), -1)
-            total += flat.T @ flat
+    def hessian_of(self, chosen: np.ndarray) -> np.ndarray:
+        """The Hessian of these variables, which are in rising order."""
+        data = self._rows.dataset
+        features, outputs = np.divmod(chosen, self._rows.outputs)
+        columns, places = np.unique(features[features < data.width], return_inverse=True)
+        total = np.zeros((len(chosen), len(chosen)))
+        for rows, block in column_blocks(data, self._rows.matrix, columns):
+            values = np.ones((len(block), len(chosen)))
+            values[:, : len(places)] = block if len(places) == len(columns) else block[:, places]
+            own = np.sqrt(self._own[rows])
+            if self._rows.outputs == 1:
+                total += self_product(values * own)
+            else:
+                within = self_product(values * own[:, outputs])
+                between = self_product(values * self._shared(rows)[:, outputs])
+                total += np.where(outputs == outputs[:, None], within, -between)
         return total
+
+    def dual(self, steps: Sequence[np.ndarray], with_sizes: bool) -> Dual:
+        """For the sum of `steps`. It is taken over their scores, which keeps a small one's digits.
+
+        The intercepts' sizes are always given, and the weights' only `with_sizes`.
+        """
+        rows, memory = self._rows, self._rows.lend()
+        work = memory[: self.of_rows.size]
+        work.fill(0.0)
+        for step in steps[:-1]:
+            rows.add_scores(step, work)
+        stage = rows.loss.dual_stage()
+        gap, change = rows.run(steps[-1], stage, FORWARD | BACKWARD, *self.arrays, work)
+        count, weights = rows.dataset.rows, rows.dataset.width * rows.outputs
+        sizes = np.zeros(self._size)
+        if with_sizes:
+            with np.errstate(all="ignore"):
+                if 0 < gap < math.inf:  # a slope near 0 is still rounded like a typical change
+                    work += self._own.reshape(-1) * math.sqrt(gap / self._own.sum())
+                sizes = np.sqrt(count * self._column_sums(work * work, squares=True))
+            sizes[~np.isfinite(sizes)] = 0.0
+        if self._size > weights:
+            sizes[weights:] = np.einsum("ik->k", work.reshape(count, -1))
+        rows.spare.append(memory)
+        return Dual(gap, change, sizes, summing_error(rows.longest_sum) * sizes)
+
+    def _is_saturated(self, least: float) -> np.ndarray:
+        weights = self._rows.dataset.sample_weight
+        if not len(weights):
+            return self.of_rows <= least
+        return (self.of_rows <= least * weights[:, None]) & (weights[:, None] > 0)
+
+    def count_saturated(self, least: float) -> int:
+        """The rows, or their classes, with at most `least` curvature to a unit of weight."""
+        return int(np.count_nonzero(self._is_saturated(least)))
+
+    def without_saturated(self, least: float) -> "Curvature":
+        other = Curvature(self._rows, self._size)
+        other._memory[:] = self._memory
+        other.of_rows[self._is_saturated(least)] = 0.0
+        return other

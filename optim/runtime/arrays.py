@@ -1,5 +1,6 @@
 """Layouts of arrays, and the checks on what a step is given."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,12 @@ def is_flat(array: np.ndarray, order: Axes) -> bool:
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype, order: Axes | None = None) -> np.ndarray:
     """Zeros that are flat in `order` and start on a cache line, as wide vector loads prefer."""
-    order = tuple(range(len(shape))) if order is None else order
-    size = dtype.itemsize
-    for length in shape:
-        size *= length
+    size = dtype.itemsize * math.prod(shape)
     memory = np.zeros(size + 64, np.uint8)
     start = -address_of(memory) % 64
-    flat = memory[start : start + size].view(dtype).reshape([shape[axis] for axis in order])
+    if order is None:
+        return np.ndarray(shape, dtype, memory, start)
+    flat = np.ndarray([shape[axis] for axis in order], dtype, memory, start)
     return flat.transpose([order.index(axis) for axis in range(len(order))])
 
 

@@ -1,13 +1,15 @@
 """What a solver reports."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 Status = Literal[
-    "optimal", "small_steps", "limit", "stalled", "diverged", "nonfinite", "bad_gradient", "stopped"
-]
+    "optimal", "small_steps", "limit", "stalled", "diverged", "no_minimum", "nonfinite",
+    "bad_gradient", "stopped",
+]  # fmt: skip
 
 
 class History(NamedTuple):
@@ -32,6 +34,7 @@ class Result:
     nfev: int
     gradient_norm: float  # the largest slope along which descent is still possible
     history: History = field(repr=False)
+    gap: float = math.nan  # of a linear fit: a bound on (fun - minimum) / fun
 
 
 class Progress(NamedTuple):

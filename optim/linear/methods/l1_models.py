@@ -1,123 +1,113 @@
-"""Minimising the quadratic model of a proximal Newton step, with its L1 term.
+"""Minimising a quadratic with an L1 term, from its matrix."""
 
-Both ways return the new weights and the model's decrease. A decrease below `enough` ends the fit.
-"""
-
-from collections.abc import Callable
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from optim.solve.objective import NOTHING
-from optim_kernels import active_set, coordinate
-from optim_kernels.columns import spread
+from optim_kernels import active_set
 from optim_kernels.vectors import dot
 
-from .preconditioners import factorised
+from ..factor import Correction, Factor, Linear, restricted
 
-_REMEMBERED_SWEEPS = 4
+_MOST_ROUNDS = 100  # of choosing signs and solving for them; a few are usual
+_SIGN_SWEEPS = 20  # of coordinate descent in a round
+_SMALL_GAIN = 1e-3  # of the decrease so far
+# Along dependent columns only the L1 term has a slope, and the step must reach its kink.
+_NULL_PIVOT = 1e-13
 
 
-class Model(NamedTuple):
-    """All of the model but the rows' curvature."""
+class Lasso(NamedTuple):
+    """All of the quadratic but its curvature."""
 
     start: np.ndarray
     slopes: np.ndarray
-    ridge: np.ndarray
     l1: np.ndarray
+
+    def decrease(self, x: np.ndarray, slopes: np.ndarray) -> float:
+        """From the start to `x`, where the quadratic has these slopes."""
+        return -dot(x - self.start, slopes + self.slopes) / 2 - self.l1_change(x)
 
     def l1_change(self, x: np.ndarray) -> float:
         return dot(self.l1, abs(x) - abs(self.start))
 
+    def least_slopes(self, x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """The subgradient that is nearest to zero."""
+        return slopes + np.where(x == 0, np.clip(-slopes, -self.l1, self.l1), self.l1 * np.sign(x))
 
-def by_hessian(H: np.ndarray, model: Model, enough: float) -> tuple[np.ndarray, float]:
-    """Coordinate descent finds the signs, and a factorisation the values."""
-    # Dependent columns give a flat direction, which needs a little curvature.
-    H.flat[:: len(H) + 1] = H.diagonal() * (1 + 1e-12) + model.ridge
-    x, slopes, l1, decrease = model.start.copy(), model.slopes.copy(), model.l1, 0.0
-    for _ in range(100):
-        active_set.descend_matrix(H, slopes, x, l1, 20)
+
+class Minimum(NamedTuple):
+    x: np.ndarray
+    decrease: float
+    correct: Correction | None = None  # as in a Step
+    relaxed: np.ndarray | None = None  # the minimum if the weights could cross zero freely
+
+    def within(self, others: np.ndarray, chosen: np.ndarray) -> "Minimum":
+        """As the variables `chosen` among `others`, which stay as they are."""
+        correct = self.correct
+
+        def among(values: np.ndarray, rest: np.ndarray) -> np.ndarray:
+            whole = rest.copy()
+            whole[chosen] = values
+            return whole
+
+        return Minimum(
+            among(self.x, others),
+            self.decrease,
+            correct and (lambda left, whole: among(correct(left[chosen], whole), 0 * others)),
+            None if self.relaxed is None else among(self.relaxed, others),
+        )
+
+
+def by_matrix(
+    H: np.ndarray, times: Linear, lasso: Lasso, goal: float, is_careful: bool = True
+) -> Minimum:
+    """Coordinate descent finds the signs, and a factorisation the values.
+
+    `times` multiplies by H without its rounding. Columns that look dependent nearly always are, so
+    unless `is_careful`, that is only checked for a step within `goal`.
+    """
+    x, slopes, l1 = lasso.start.copy(), lasso.slopes.copy(), lasso.l1
+    decrease, signs = 0.0, None
+    for _ in range(_MOST_ROUNDS):
+        active_set.descend_matrix(H, slopes, x, l1, _SIGN_SWEEPS)
         (free,) = ((x != 0) | (l1 == 0)).nonzero()
-        if len(free):
-            rows = H[free]
-            factor, scale = factorised(rows[:, free])
-            values = x[free] / scale
-            scaled = slopes[free] * scale, l1[free] * scale
-            active_set.descend_support(factor, values, *scaled, np.empty(len(free)))
-            values *= scale
-            slopes += np.einsum("i,ij", values - x[free], rows)
-            x[free] = values
-        before = decrease
-        decrease = -dot(x - model.start, slopes + model.slopes) / 2 - model.l1_change(x)
-        violated = ((abs(slopes) > l1) & (x == 0)).any()
-        if not violated or decrease - before <= 1e-3 * max(decrease, enough):
+        rows, old = H[free], x[free]
+        factor = Factor(rows[:, free], restricted(times, free, len(x)), _NULL_PIVOT, is_careful)
+        moved, scale = free[factor.order], factor.scale[factor.order]
+        values = x[moved] / scale
+        scaled = slopes[moved] * scale, l1[moved] * scale
+        active_set.descend_support(factor.R, values, *scaled, np.empty(len(free)))
+        x[moved] = values * scale
+        if factor.is_refined:
+            slopes = lasso.slopes + times(x - lasso.start)
+        else:
+            slopes += np.einsum("i,ij", x[free] - old, rows)
+        before, decrease = decrease, lasso.decrease(x, slopes)
+        if not is_careful and decrease <= goal and factor.rank < len(free):
+            is_careful = True
+            continue
+        if not ((abs(slopes) > l1) & (x == 0)).any():
             break
-    return x, decrease
+        # Near the end a small gain does not do, as the proof needs every slope to be within l1.
+        if decrease > goal and decrease - before <= _SMALL_GAIN * decrease:
+            break
+        earlier, signs = signs, np.sign(x)
+        if earlier is not None and (earlier == signs).all():
+            break
 
+    @functools.cache
+    def on_support() -> tuple[np.ndarray, Factor]:
+        if (
+            factor.rank == len(free) and not factor.is_refined
+        ):  # it has left out the weights that went to zero
+            return free, factor
+        (support,) = ((x != 0) | (l1 == 0)).nonzero()
+        return support, Factor(H[support][:, support], restricted(times, support, len(x)))
 
-def _shares(h: np.ndarray) -> np.ndarray:
-    return 1 / np.maximum(h.sum(axis=0), 1e-300) if len(h) > 1 else NOTHING
+    def correct(left: np.ndarray, is_whole: bool) -> np.ndarray:
+        (support, exact), step = on_support(), np.zeros(len(x))
+        step[support] = exact.correction((left + l1 * np.sign(x))[support], is_whole)
+        return step
 
-
-def hessian_of_columns(
-    columns: tuple[np.ndarray, ...], chosen: np.ndarray, h: np.ndarray
-) -> np.ndarray:
-    features, outputs = np.divmod(chosen, len(h))
-    block = np.zeros((len(chosen), h.shape[1]))
-    spread(columns, features, block)
-    roots = np.sqrt(h)
-    if len(h) == 1:
-        block *= roots
-        return block @ block.T
-    own, shared = block * roots[outputs], block * (h * np.sqrt(_shares(h)))[outputs]
-    return (own @ own.T) * (outputs == outputs[:, None]) * (1 + 1e-14) - shared @ shared.T
-
-
-def by_columns(
-    columns: tuple[np.ndarray, ...],
-    chosen: np.ndarray,
-    h: np.ndarray,
-    model: Model,
-    is_settled: Callable[[list[float]], bool],
-) -> tuple[np.ndarray, float]:
-    """Each sweep ends with a jump to the best mix of the last few, as in a Krylov method."""
-    share, x, curvatures = _shares(h), model.start.copy(), np.empty(len(chosen))
-    metric = np.concatenate([model.ridge, h.ravel(), -1 / share])
-    rows, terms = (columns, chosen, h, share, metric), (model.slopes, curvatures, model.l1)
-    coordinate.column_curvatures(rows, curvatures)
-    state, direction = np.zeros((2, len(metric)))
-    basis, decreases = np.zeros((_REMEMBERED_SWEEPS, len(metric))), [0.0]
-    order = _sweep_order(columns[1][chosen // len(h)] - columns[0][chosen // len(h)])
-    while len(decreases) == 1 or not is_settled(decreases):
-        sweep = len(decreases)
-        newest = (sweep - 1) % len(basis)
-        basis[newest] = state
-        coordinate.descend_columns(rows, terms, order, x, state)
-        coordinate.aim(rows, terms, x, state, basis[:sweep], newest, direction)
-        speeds = direction[: len(x)]
-        (stopping,) = ((x * speeds <= 0) & (abs(x) < 2 * abs(speeds)) & (model.l1 > 0)).nonzero()
-        arrivals = np.argsort(-x[stopping] / speeds[stopping])
-        coordinate.walk(rows, terms, x, state, direction, stopping[arrivals])
-        quadratic = coordinate.curvature_between(metric, state, state) / 2
-        decreases.append(-dot(x - model.start, model.slopes) - quadratic - model.l1_change(x))
-    return x, decreases[-1]
-
-
-def has_settled(decreases: list[float], enough: float, rigour: float) -> bool:
-    """Whether as many sweeps again would add little, at the pace of the last ones."""
-    sweeps, total = len(decreases) - 1, decreases[-1]
-    if total > 100 * enough:
-        return rigour * sweeps * (total - decreases[-2]) <= 0.3 * total
-    more = rigour * sweeps * (total - decreases[max(sweeps - 2, 0)])
-    if total > enough:
-        return more <= 0.2 * total
-    # This step ends the fit, and a slow direction takes some sweeps to show.
-    return more <= 0.1 * total * (sweeps >= 8) + 0.1 * enough * min(sweeps / 20, 1) ** 3
-
-
-def _sweep_order(entries: np.ndarray) -> np.ndarray:
-    """Rare features cost little and settle slowly, so a sweep visits them more often."""
-    random, rising = np.random.default_rng(0), np.argsort(entries)
-    rare = rising[: np.cumsum(entries[rising]).searchsorted(entries.sum() / 5)]
-    visits = [rising] + [rare, rare] * (len(rare) > len(rising) / 2)
-    return np.concatenate([random.permutation(some) for some in visits])
+    return Minimum(x, decrease, correct)

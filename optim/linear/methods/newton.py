@@ -1,178 +1,226 @@
-"""Newton's method, which pays for as much of the Hessian as the problem turns out to need."""
+"""Newton's method: minimise a quadratic model, search along the step, and stop on a proof."""
 
 import math
-from abc import abstractmethod
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
-from optim.solve.descent import Descent
+from optim.solve.loop import Method
 from optim.solve.result import Stop
-from optim_kernels import vectors
+from optim_kernels.vectors import dot
 
-from .. import costs
-from ..objective import LinearObjective
-from . import preconditioners
+from .. import verdicts
+from ..certificate import Certificate, Step, certify, rounding_loss
+from ..problem import Point, Problem
+from ..sums import EPSILON, summing_error
+from .search import l1_change, search
 
-_LEAST_GAP = 1e-15
+LEAST_TOLERANCE = 1e-12  # the sums over the rows are no more exact than this
+_LEAST_DAMPING = 1e-12
+_NEGLIGIBLE = 1e-4  # of the goal, even if the curvature has grown since
+# An iteration makes progress if it sets a record by these shares. Near the limit of precision,
+# slopes would lead on for ever.
+_LOWER_VALUE, _LOWER_GRADIENT, _PATIENCE = 1e-12, 0.1, 12
 
 
-class SecondOrder(Descent):
-    """Stops after a step whose model put the objective within `gap`, relatively, of its minimum.
+class LastStep(NamedTuple):
+    """What a model may learn from."""
 
-    Unlike a test on the gradient, that does not depend on the scale of the columns.
-    """
+    length: float = 1.0  # that the search took
+    slope_left: float = math.nan  # as a share of the first; 0 if the model was right
+    decrease: float = math.inf  # that the model promised, as a share of the objective
+    effort: float = 1.0  # how much further than usual an iterative solve should go
 
-    objective: LinearObjective
+    @property
+    def was_off(self) -> bool:
+        """Whether the model has missed the minimum along its own step."""
+        return self.length != 1 or self.effort > 1 or abs(self.slope_left) > 0.5
 
-    def __init__(self, objective: LinearObjective, x: np.ndarray, gap: float) -> None:
-        super().__init__(objective, x, 0.0)
-        self._gap = self._goal = max(gap, _LEAST_GAP)
-        self.estimate, self._floor = math.inf, 0.0
-        self.rigour = 1.0  # how much harder than usual to work on the model
+
+FIRST_STEP = LastStep()
+
+
+class Model(ABC):
+    """A way to minimise the quadratic model of the objective, with its L1 term."""
+
+    forms_hessian = False  # at every point
+    holds_back = False  # whether its last step was short on purpose
 
     @abstractmethod
-    def solve_model(self, enough: float) -> float:
-        """Fill `direction`. Returns the model's decrease, or infinity if it could be much more.
+    def minimise(self, point: Point, goal: float, last: LastStep) -> Step:
+        """If the decrease is within `goal`, the step must be exact enough to prove that gap."""
 
-        `enough` is the decrease below which the fit will end.
-        """
+
+class Newton(Method):
+    """Stops once the duality gap is within `tolerance` of the objective."""
+
+    def __init__(self, problem: Problem, model: Model, x: np.ndarray, tolerance: float) -> None:
+        super().__init__(problem, x, max(tolerance, LEAST_TOLERANCE))  # type: ignore[arg-type]
+        self.problem, self._model = problem, model
+        self.damping = 1.0
+        self._last = FIRST_STEP
+        self._bound = Certificate(math.inf)
+        self._rounding = 0.0
+        self._verdict: Stop | None = None
+        self._least_value = self._least_gradient = math.inf
+        self._idle = 0
+        self.summary: np.ndarray | None = None  # of the Hessian, near the last point
+
+    @property
+    def gap(self) -> float:
+        """A bound on (objective - minimum) / objective. The minimum is at least 0."""
+        value = abs(self.point.value)
+        return min((self._bound.gap + self._rounding) / value, 1.0) if value else 0.0
+
+    def _evaluate(self, x: np.ndarray) -> Point:
+        return self.problem.evaluate(x, self.damping, self._model.forms_hessian)
+
+    def _move_to(self, point: Point) -> None:
+        step, total = point.x - self.x, self.problem.dataset.total_weight or 1.0
+        self.step_norm, self.weight_norm = dot(step, step) ** 0.5, dot(point.x, point.x) ** 0.5
+        self.value, self.gradient_norm = point.value / total, point.gradient_norm / total
+        self.point, self.x = point, point.x
 
     def start(self) -> None:
-        super().start()
-        self._floor = 1e-12 * abs(self.value)  # the minimum may be 0
-
-    def aim(self, iteration: int) -> float:
-        scale = max(abs(self.value), self._floor, 1e-300)
-        self.estimate = self.solve_model(self._goal * scale) / scale
-        return 1.0
-
-    def iterate(self, iteration: int) -> None:
-        earlier = self.estimate
-        try:
-            super().iterate(iteration)
-        except Stop:
-            if not self.estimate <= self._gap:  # else the step was too small to measure
-                raise
-            self.retry()
-            raise self._converged() from None
-        objective, is_full = self.objective, self.length >= 1
-        if not is_full:
-            self.rigour = 1.0
-        elif abs(self.curvature - 1) < 0.1 and earlier / 2 < self.estimate < math.inf:
-            self.rigour = min(4 * self.rigour, 1e3)  # the model is right, but was left too early
-        if is_full and self.estimate > _LEAST_GAP:
-            # Where the slope has hardly flattened, the model was too curved, and there is more.
-            self.estimate /= min(max(self.curvature, 1e-3), 1.0)
-        # Only estimates that fall fast can be taken at their word. Slow ones add up to more.
-        fell_fast = self.estimate <= earlier / 20 < math.inf
-        if self.estimate <= self._goal and not (fell_fast and self.gradient_agrees()):
-            self._goal = max(self._gap / 100, _LEAST_GAP)
-        if objective.loss.has_flat_parts:
-            factor = 4.0 if not is_full else 0.03 if self.estimate <= self._gap else 0.25
-            if objective.caution > 1e-6 and self.estimate > _LEAST_GAP:
-                self.estimate /= objective.caution  # the model was too curved to judge the gap
-            objective.caution = min(max(objective.caution * factor, 1e-8), 1.0)
-
-    def gradient_agrees(self) -> bool:
-        """Whether the new gradient bears out a small estimate, where that needs checking."""
-        return True
-
-    def retry(self) -> None:
-        self.objective.evaluate(self.x)  # the search has replaced the curvature
+        self._move_to(self._evaluate(self.x))
+        if not math.isfinite(self.value):
+            raise verdicts.overflow()
+        self._first_value = self.point.value
 
     def check_optimality(self) -> None:
-        if self.estimate <= self._goal or self.gradient_norm == 0:
-            raise self._converged()
+        if verdict := self._verdict:  # a kept exception would tie this frame's arrays to itself
+            raise Stop(verdict.status, str(verdict), verdict.success)
 
-    def _converged(self) -> Stop:
-        message = f"Converged: the objective is within about {self._gap:.1g} of its minimum."
-        return Stop("optimal", message, True)
+    def iterate(self, iteration: int) -> None:
+        step = self._model.minimise(self.point, self._goal, self._last)
+        self._verdict = self._at_zero()
+        if self._verdict is None and self._certify(step, self._goal + max(step.decrease, 0.0)):
+            self._take_last_step(step.direction)
+            self._verdict = self._by_bound()
+        elif self._verdict is None:
+            self._search(step)
+        else:
+            self._move_to(self.point)
+        if self._verdict is None and self._is_idle():
+            self._verdict = self._stalled()
 
+    def judge(self) -> Stop | None:
+        """In place of a run: the verdict on the starting point, if a fit may end there."""
+        self.damping = _LEAST_DAMPING
+        self.start()
+        if self._fits_exactly():
+            return self._exact_fit()
+        step = self._model.minimise(self.point, self._goal, self._last)
+        return self._by_bound() if self._certify(step, self._goal) else None
 
-class Newton(SecondOrder):
-    """Solves for each step by conjugate gradients, unless it has a fresh exact factor.
+    @property
+    def _goal(self) -> float:
+        return self.tolerance * abs(self.point.value)
 
-    It starts with a diagonal preconditioner, and buys a factorisation whenever the products since
-    the last one have cost as much, so it spends at most about twice what hindsight would.
-    """
+    def _search(self, step: Step) -> None:
+        self._adapt_damping(step)
+        move = search(
+            self.problem, self._evaluate, self.point, step.direction, not self._model.holds_back
+        )
+        if move is None:  # it is tried again, as the model may have a better way by then
+            self._idle += _PATIENCE // 3
+            self._move_to(self.point)
+            return
+        self._learn(step, move.length, move.slope_left)
+        rise = max(move.point.value - self.point.value, 0.0)
+        self._bound = self._bound._replace(gap=self._bound.gap + rise)
+        self._move_to(move.point)
 
-    def __init__(self, objective: LinearObjective, x: np.ndarray, gap: float) -> None:
-        super().__init__(objective, x, gap)
-        shape = objective.shape
-        self._product = costs.product(shape)
-        self._prices = {preconditioners.whole: costs.hessian(shape)}
-        if objective.needs_hessian:
-            self._prices[preconditioners.whole] = 0.0
-        if shape.outputs > 1:
-            self._prices[preconditioners.by_class] = costs.class_blocks(shape)
-        self._credit = dict.fromkeys(self._prices, 12 * self._product)
-        self._factor: preconditioners.Solve | None = None
-        # Shifting every class alike leaves the loss as it is, so a ridge wants no shift at all.
-        ridge_only = objective.penalty.smooth == "ridge" and objective.past is None
-        self._centred = slice(0 if ridge_only else objective.penalised, None)
-        self._centre(x)
+    def _at_zero(self) -> Stop | None:
+        """The verdict if the objective is 0 or falls to it, where no relative gap can be shown."""
+        if self.point.value > verdicts.EXACT_FIT * self._first_value:
+            return None
+        return self._exact_fit() if self._fits_exactly() else self.separation()
 
-    def gradient_agrees(self) -> bool:
-        # A few very long rows can hide a slope from a cheap model. The ridge bounds what is left.
-        bound = 2 * self.objective.penalty.l2 * self._gap * abs(self.value)
-        return self._factor is not None or vectors.dot(self.g, self.g) <= bound
+    def _certify(self, step: Step, goal: float) -> bool:
+        """Whether the step proves that the gap is within `goal`, but for the model's rounding."""
+        if not step.decrease <= self._goal:
+            return False
+        self._bound = certify(self.problem, self.point, step, goal)
+        if self._bound.gap > goal:
+            return False
+        self._measure_rounding(step.summary, goal)
+        return True
 
-    def _centre(self, vector: np.ndarray) -> np.ndarray:
-        if self.objective.outputs > 1:
-            vectors.centre_rows(vector[self._centred].reshape(-1, self.objective.outputs))
-        return vector
+    def _by_bound(self) -> Stop | None:
+        if self._bound.gap + self._rounding <= self._goal:
+            is_proof = self.problem.loss.is_built_in and not self._bound.is_estimate
+            return self.separation() or verdicts.converged(self.problem, self.gap, is_proof)
+        return self._stalled() if self._rounding > self._goal / 2 else None
 
-    def solve_model(self, enough: float) -> float:
-        extra = self.objective.diagonal_terms(self.x)
-        for build, price in self._prices.items():
-            if price <= self._credit[build]:
-                self._factor = build(self.objective, extra)
-                self._credit[build] = 3 * self._product
-                if build is preconditioners.whole:
-                    self._credit = dict.fromkeys(self._prices, 3 * self._product)
-                    self.direction[:] = self._centre(self._factor(-self.g))
-                    return -vectors.dot(self.direction, self.g) / 2
-                break
-        solve = self._factor or preconditioners.diagonal(self.objective, extra)
-        return self._conjugate_gradients(solve, extra, enough)
+    def _measure_rounding(self, recent: np.ndarray | None, goal: float) -> None:
+        """A recent summary saves a pass, and will do if it shows that rounding is far off."""
+        self._rounding = math.inf if recent is None else rounding_loss(self.problem, self.x, recent)
+        self.summary = recent
+        if not self._rounding <= _NEGLIGIBLE * goal:
+            self.summary = self.point.hessian.summary()
+            self._rounding = rounding_loss(self.problem, self.x, self.summary)
 
-    def _conjugate_gradients(
-        self, solve: preconditioners.Solve, extra: np.ndarray, enough: float
-    ) -> float:
-        objective, step = self.objective, self.direction
-        step[:] = 0
-        residual = self._centre(-self.g)
-        v = self._centre(solve(residual))
-        size = first_size = vectors.dot(residual, v)
-        decrease, products = 0.0, 0
-        budget = min(max(min(self._prices.values()) / self._product, 10), 1000)
-        while size > 0:
-            product = objective.rows.hessian_times(v)
-            curvature = vectors.finish_product(
-                product, 1 / objective.dataset.total_weight, extra, v
-            )
-            products += 1
-            if not curvature > 0:
-                step += v if products == 1 else 0
-                decrease = math.inf if products == 1 else decrease
-                break
-            gain = size * size / curvature / 2
-            squared = vectors.advance(step, residual, size / curvature, v, product)
-            decrease += gain
-            z = self._centre(solve(residual))
-            old_size, size = size, vectors.dot(residual, z)
-            if decrease <= enough:
-                # This step may be the last. The ridge bounds what is left; failing that, dig deep.
-                if squared <= 2 * objective.penalty.l2 * enough or size <= 1e-6 * first_size:
-                    break
-            elif size <= 1e-3 * first_size / self.rigour or (
-                size <= first_size and self.rigour * products * gain <= decrease / 2
-            ):
-                break
-            if products >= budget:
-                decrease = math.inf
-                break
-            vectors.blend(v, size / old_size, z)
-        for build in self._credit:
-            self._credit[build] += products * self._product
-        return decrease
+    def _fits_exactly(self) -> bool:
+        self._measure_rounding(None, 0.0)
+        return verdicts.fits_exactly(self.point, self._rounding)
+
+    def _exact_fit(self) -> Stop:
+        self._bound, self._rounding = Certificate(0.0), 0.0
+        return self.separation() or verdicts.exact_fit()
+
+    def separation(self, has_stalled: bool = False) -> Stop | None:
+        def step_from(point: Point) -> np.ndarray:
+            return self._model.minimise(point, math.inf, FIRST_STEP).direction
+
+        return verdicts.separation(self.problem, self.point, self.tolerance, step_from, has_stalled)
+
+    def _stalled(self) -> Stop:
+        """Why no proof can be had from here."""
+        if self._fits_exactly():
+            return self._exact_fit()
+        is_rounding = self._rounding > self._goal / 2
+        return self.separation(has_stalled=True) or verdicts.stalled(self.gap, is_rounding)
+
+    def _take_last_step(self, step: np.ndarray) -> None:
+        """It costs one pass, squares the error of the weights, and makes L1's zeros exact."""
+        problem, old = self.problem, self.point
+        if not problem.penalty.l1 and self._bound.gap <= EPSILON * abs(old.value):
+            self._move_to(old)
+            return
+        new = problem.evaluate(old.x + step, self.damping)
+        # By convexity the slope at the end bounds the change. So do the values, less their noise.
+        by_slope = dot(new.gradient, new.x - old.x) + l1_change(problem, old.x, new.x)
+        noise = summing_error(problem.dataset.rows) * abs(old.value)
+        noise += verdicts.NOISE_MARGIN * math.sqrt(self._rounding * abs(old.value))
+        gap = max(self._bound.gap + min(by_slope, new.value - old.value + noise), 0.0)
+        if math.isfinite(new.value) and gap <= max(self._bound.gap, self._goal / 2):
+            self._bound, old = self._bound._replace(gap=gap), new
+        self._move_to(old)
+
+    def _adapt_damping(self, step: Step) -> None:
+        """Flat parts of a loss need curvature while steps overshoot, and a proof needs none."""
+        if self.problem.loss.has_flat_parts:
+            is_near = step.decrease <= self._goal
+            factor = 4.0 if self._last.length < 1 else 0.01 if is_near else 0.25
+            self.damping = min(max(self.damping * factor, _LEAST_DAMPING), 1.0)
+
+    def _learn(self, step: Step, length: float, slope_left: float) -> None:
+        decrease = step.decrease / abs(self.point.value) if self.point.value else math.inf
+        effort = self._last.effort
+        if length < 1:
+            effort = 1.0
+        elif abs(slope_left) < 0.1 and self._last.decrease / 2 < decrease < math.inf:
+            effort = min(4 * effort, 1e3)  # the model is right, but its solve was ended too early
+        self._last = LastStep(length, slope_left, decrease, effort)
+
+    def _is_idle(self) -> bool:
+        """Whether the last iterations have all failed to set a record."""
+        value, gradient = self.point.value, self.point.gradient_norm
+        is_record = value + _LOWER_VALUE * abs(value) < self._least_value
+        self._least_value = value if is_record else self._least_value
+        if gradient < (1 - _LOWER_GRADIENT) * self._least_gradient:
+            self._least_gradient, is_record = gradient, True
+        self._idle = 0 if is_record else self._idle + 1
+        return self._idle >= _PATIENCE

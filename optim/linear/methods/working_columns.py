@@ -1,5 +1,7 @@
 """A float32 copy of the columns that an L1 fit is working on."""
 
+from typing import Any
+
 import numpy as np
 
 from optim.runtime import threads
@@ -8,25 +10,33 @@ from optim_kernels import columns as kernels
 
 _SHARED_ENTRIES = 100_000
 _DENSE_SHARE = 0.3  # of the rows; such a column is faster to sweep whole
+_SMALL_COPY = 1 << 25  # entries. A larger copy must be small beside the data, which may be on disk.
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class WorkingColumns:
     """The last column is the intercept's. `sizes` is the mean size of each one's non-zeros."""
 
-    def __init__(self, data: Dataset) -> None:
-        self._data, parts = data, 1
+    def __init__(self, data: Dataset, matrix: Any) -> None:
+        self._data, self._matrix, parts = data, matrix, 1
         if data.entries >= _SHARED_ENTRIES:
             parts = min(threads.get_num_threads(), data.entries // (8 * data.width) + 1)
         self._cuts = np.arange(parts + 1) * data.rows // parts
         self._team = threads.team() if parts > 1 else 0
         self._counts = np.zeros((parts, data.width + 1), np.int64)
         sizes = np.zeros(self._counts.shape)
-        kernels.count(data.matrix, self._cuts, self._counts, sizes, self._team)
+        kernels.count(matrix, self._cuts, self._counts, sizes, self._team)
         self._counts[0, -1] = sizes[0, -1] = data.rows
         self.entries = self._counts.sum(axis=0)
         self.sizes = sizes.sum(axis=0) / np.maximum(self.entries, 1)
         self._kinds = np.zeros(data.width + 1, np.uint8)
         self.arrays: tuple[np.ndarray, ...] = ()
+
+    def can_hold(self, features: np.ndarray) -> bool:
+        """Whether these columns fit in float32, and in the memory that a fit may take."""
+        entries = self.entries[features]
+        is_small = entries.sum() <= max(_SMALL_COPY, self._data.entries / 4)
+        return is_small and (entries * self.sizes[features]).max() < _FLOAT32_MAX
 
     def has(self, features: np.ndarray) -> bool:
         return bool(self.arrays) and bool(self._kinds[features].all())
@@ -49,6 +59,6 @@ class WorkingColumns:
         rows = np.empty(first_dense, np.uint16 if data.rows <= 1 << 16 else np.uint32)
         values = np.zeros(first_dense + data.rows * len(dense), np.float32)
         wanted = self._kinds, features[: 0 if data.is_sparse else features.searchsorted(data.width)]
-        kernels.copy(data.matrix, self._cuts, wanted, cursors, (rows, values), self._team)
+        kernels.copy(self._matrix, self._cuts, wanted, cursors, (rows, values), self._team)
         values[starts[-1] : stops[-1]] = 1
         self.arrays = starts, stops, rows, values

@@ -1,0 +1,83 @@
+"""Weighted products of the data with itself, where each row ends in a 1 for the intercept.
+
+Small ones are not left to BLAS, whose threads wait for each other by spinning: on a busy machine
+each call then takes a time slice of the scheduler, or several.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from optim.runtime import threads
+from optim.runtime.arrays import zeros
+from optim.solve.dataset import Dataset, read_only
+from optim_kernels import gram
+from optim_kernels.lanes import LANES
+from optim_kernels.storage import FLOAT64
+
+from .costs import NARROW_SIDE, Shape, prefers_blas
+from .sweeps import SHARED_WORK, row_cuts
+
+_BLAS_NUMBERS = 1 << 18  # in a block of rows
+_NARROW_NUMBERS = 4096  # likewise, to stay in the first cache
+_SCATTERED_ENTRY = 50  # the work that one entry of a sparse row stands for
+_SMALL_PRODUCT = 1 << 26  # multiplications, which take about as long as a time slice
+
+
+def weighted_gram(data: Dataset, matrix: Any, h: np.ndarray) -> np.ndarray:
+    """X' diag(h) X."""
+    side, as_dense = data.width + 1, prefers_blas(Shape.of(data, 1))
+    if as_dense and side > NARROW_SIDE:
+        return stacked_gram(data, matrix, np.flatnonzero(h > 0), lambda i: np.sqrt(h[i, None]), 1)
+    work = data.entries * (side // 16 + 1 if as_dense else _SCATTERED_ENTRY)
+    parts, team, h = 1, 0, read_only(np.ascontiguousarray(h))
+    if work >= 4 * SHARED_WORK:
+        parts, team = max(threads.get_num_threads(), min((1 << 16) // side**2, 8)), threads.team()
+    calls = row_cuts(data, parts, work)
+    if as_dense:
+        return _narrow_gram(matrix, h, side, calls, team)
+    sums = np.zeros((parts, side, side))
+    for cuts in calls:
+        gram.add_half_gram(matrix, h, cuts, sums, team)
+    half = sums.sum(axis=0)
+    return half + half.T
+
+
+def _narrow_gram(
+    matrix: Any, h: np.ndarray, side: int, calls: list[np.ndarray], team: int
+) -> np.ndarray:
+    total, padded, parts = np.zeros((side, side)), side + -side % LANES, len(calls[0]) - 1
+    blocks = zeros((parts, max(_NARROW_NUMBERS // padded, 32), padded), FLOAT64)
+    for cuts in calls:
+        gram.narrow_gram(matrix, h, cuts, blocks, np.zeros((parts, padded, padded)), total, team)
+    return total
+
+
+def self_product(block: np.ndarray) -> np.ndarray:
+    """B' B for a block of float64 rows."""
+    rows, width = block.shape
+    if width > 2 * NARROW_SIDE or rows * width**2 > _SMALL_PRODUCT:
+        return block.T @ block
+    matrix, ones = read_only(np.ascontiguousarray(block)), read_only(np.ones(rows))
+    return _narrow_gram(matrix, ones, width + 1, [np.array([0, rows])], 0)[:width, :width]
+
+
+def stacked_gram(
+    data: Dataset,
+    matrix: Any,
+    rows: np.ndarray,
+    factors: Callable[[np.ndarray], np.ndarray],
+    copies: int,
+) -> np.ndarray:
+    """The sum of b b' over these rows, where b is `copies` multiples of a row, side by side."""
+    side = (data.width + 1) * copies
+    step = max(_BLAS_NUMBERS // side, min(side, 1024))
+    block = np.empty((min(step, len(rows)), copies, data.width + 1))
+    total, is_small = np.zeros((side, side)), len(rows) * side**2 <= _SMALL_PRODUCT
+    for low in range(0, len(rows), step):
+        some = rows[low : low + step]
+        gram.expand_rows(matrix, some, factors(some), block)
+        flat = block[: len(some)].reshape(len(some), -1)
+        total += self_product(flat) if is_small else flat.T @ flat
+    return total

@@ -1,0 +1,78 @@
+"""Coordinate descent on a quadratic with an L1 term, from a copy of the data's columns."""
+
+import numpy as np
+
+from optim.runtime import threads
+from optim.solve.objective import NOTHING
+from optim_kernels import coordinate
+from optim_kernels.vectors import dot
+
+from ..sweeps import SHARED_WORK
+from .l1_models import Lasso, Minimum
+
+_REMEMBERED_SWEEPS = 4
+_SMALL_GAIN = 0.3  # of the decrease so far, from as many sweeps again
+
+
+class ColumnHessian:
+    """The Hessian of the `chosen` variables: that of their `columns`, plus a `ridge`.
+
+    `h` is the rows' curvature for each output.
+    """
+
+    def __init__(
+        self, columns: tuple[np.ndarray, ...], chosen: np.ndarray, h: np.ndarray, ridge: np.ndarray
+    ) -> None:
+        share = 1 / np.maximum(h.sum(axis=0), np.finfo(float).tiny) if len(h) > 1 else NOTHING
+        self._metric = np.concatenate([ridge, h.ravel(), -1 / share])
+        self._arrays = columns, chosen, h, share, self._metric
+        starts, stops = columns[:2]
+        self._entries = stops[chosen // len(h)] - starts[chosen // len(h)]
+        self.diagonal = np.empty(len(chosen))
+        ends = np.cumsum(self._entries)
+        parts = min(threads.get_num_threads(), ends[-1] // (SHARED_WORK + len(self._metric)) + 1)
+        self._cuts, self._team = np.array([0, len(ends)]), 0
+        if parts > 1:
+            firsts = ends.searchsorted(np.arange(parts) * (ends[-1] / parts))
+            self._cuts, self._team = np.append(firsts, len(ends)), threads.team()
+        self._states = np.empty((parts, len(self._metric)))
+        coordinate.column_curvatures(self._arrays, self._cuts, self.diagonal, self._team)
+
+    def times(self, v: np.ndarray) -> np.ndarray:
+        product = np.empty(len(v))
+        coordinate.hessian_times(self._arrays, self._cuts, v, self._states, product, self._team)
+        return product
+
+    def descend(self, lasso: Lasso, effort: float, budget: float) -> tuple[Minimum, int]:
+        """Each sweep ends with a jump to the best mix of the last few. Also returns the sweeps."""
+        rows, terms = self._arrays, (lasso.slopes, self.diagonal, lasso.l1)
+        x, order = lasso.start.copy(), _sweep_order(self._entries)
+        state, direction = np.zeros((2, len(self._metric)))
+        basis = np.zeros((_REMEMBERED_SWEEPS, len(state)))
+        decrease, sweeps = 0.0, 0
+        while True:
+            newest, sweeps = sweeps % len(basis), sweeps + 1
+            basis[newest] = state
+            coordinate.descend_columns(rows, terms, order, x, state)
+            coordinate.extrapolate(rows, terms, x, state, basis[:sweeps], newest, direction)
+            speeds = direction[: len(x)]
+            is_stopping = (x * speeds <= 0) & (abs(x) < 2 * abs(speeds)) & (lasso.l1 > 0)
+            (stopping,) = is_stopping.nonzero()
+            arrivals = np.argsort(-x[stopping] / speeds[stopping])
+            coordinate.search_path(rows, terms, x, state, direction, stopping[arrivals])
+            quadratic = coordinate.curvature_between(self._metric, state, state) / 2
+            before = decrease
+            decrease = -dot(x - lasso.start, lasso.slopes) - quadratic - lasso.l1_change(x)
+            if (
+                sweeps >= budget
+                or not effort * sweeps * (decrease - before) > _SMALL_GAIN * decrease
+            ):
+                return Minimum(x, decrease), sweeps
+
+
+def _sweep_order(entries: np.ndarray) -> np.ndarray:
+    """Rare features cost little and settle slowly, so a sweep visits them more often."""
+    random, rising = np.random.default_rng(0), np.argsort(entries)
+    rare = rising[: np.cumsum(entries[rising]).searchsorted(entries.sum() / 5)]
+    visits = [rising] + [rare, rare] * (len(rare) > len(rising) / 2)
+    return np.concatenate([random.permutation(some) for some in visits])

@@ -1,0 +1,1 @@
+"""`partial_fit`: fitting a stream of batches in bounded memory."""

@@ -1,0 +1,105 @@
+"""How a linear fit can end, and telling apart the reasons why it has no proof."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from optim.solve.result import Stop
+from optim_kernels.vectors import dot
+
+from .problem import Hessian, Point, Problem
+
+EXACT_FIT = 1e-12  # an objective this small beside the scores' own size is an exact fit
+NOISE_MARGIN = 100  # by which a sum of many rounded terms may exceed the rounding of each
+_SATURATED = 1e-6  # a row with less curvature no longer shapes the fit
+_LEFT_OVER = 1e-12  # of the weights' squared size, after a solve that should have taken it all
+
+
+def converged(problem: Problem, gap: float, is_proof: bool) -> Stop:
+    if is_proof:
+        message = f"Converged: the objective is proved to be within {gap:.2g} of its minimum."
+    else:
+        cause = (
+            "there is no penalty, and too many weights for a factor of the Hessian"
+            if problem.loss.is_built_in
+            else "it takes your loss to be convex, and its slope to be exact"
+        )
+        message = f"Converged to within {gap:.2g} of the minimum. That is an estimate: {cause}."
+    return Stop("optimal", message, True)
+
+
+def exact_fit() -> Stop:
+    return Stop("optimal", "Converged: the objective is 0, but for rounding.", True)
+
+
+def stalled(gap: float, is_rounding: bool) -> Stop:
+    bound = f"within {gap:.2g} of the minimum" if gap < 1 else "with no proof of a minimum"
+    if is_rounding:
+        return Stop(
+            "stalled",
+            f"Stalled {bound}: float64 cannot hold the answer, whose scores are tiny differences "
+            "of huge terms. Centre the columns and y, replace nearly equal columns by their "
+            "differences, or add a penalty.",
+        )
+    return Stop(
+        "stalled",
+        f"Stalled {bound}, at the limit of float64's precision. Scale the columns, replace "
+        "extreme values, or raise the penalty or tol.",
+    )
+
+
+def overflow() -> Stop:
+    return Stop(
+        "nonfinite",
+        "The objective or its gradient overflows float64 at the start. Scale X and y down, and do "
+        "not start warm from other data.",
+    )
+
+
+def fits_exactly(point: Point, rounding: float) -> bool:
+    """Whether the objective is 0 but for its `rounding`. No relative gap can be shown there."""
+    if not abs(point.value) <= NOISE_MARGIN * rounding:
+        return False
+    return abs(point.value) <= EXACT_FIT * abs(dot(point.x, point.hessian.times(point.x)))
+
+
+def separation(
+    problem: Problem,
+    point: Point,
+    tolerance: float,
+    step_from: Callable[[Point], np.ndarray],
+    has_stalled: bool,
+) -> Stop | None:
+    """The verdict if the fit has come as near as it can to a minimum that does not exist.
+
+    Then part of the weights is felt by saturated rows alone: the objective falls for ever as that
+    part grows, and rises if it is reversed. `step_from` gives a Newton step.
+    """
+    if not problem.loss.saturates or (problem.penalty and point.value):
+        return None
+    rows = point.hessian.rows
+    least = _SATURATED
+    if not problem.loss.classifies:  # then the curvature has the labels' units
+        least *= rows.intercept_block().trace() / problem.dataset.total_weight
+    if not rows.count_saturated(least):
+        return None
+    others = Hessian(problem, rows.without_saturated(least))
+    pull = others.times(point.x)
+    part = point.x + step_from(point._replace(gradient=pull, hessian=others))
+    # What is left of a weight that the other rows do feel is rounding, but a far row magnifies it.
+    felt = part**2 * others.rows_diagonal()
+    part[(felt > 0) & (felt <= _LEFT_OVER * dot(point.x**2, others.rows_diagonal()))] = 0.0
+    # The second term is what an inexact step may have left for the other rows to feel.
+    level = point.value * (1 + tolerance) + 4 * abs(dot(part, others.times(part)))
+    grown, reversed_ = (problem.evaluate(point.x + times * part).value for times in (0.125, -2))
+    # Among several such directions, the part need not be one that lowers the objective. That is no
+    # reason to blame rounding for a stall.
+    may_grow = grown <= level or (has_stalled and problem.loss.classifies)
+    if not may_grow or reversed_ <= level:
+        return None
+    return Stop(
+        "no_minimum",
+        "There is no minimum, because of separation: some rows are fitted ever better as the "
+        "weights grow, as when a feature splits the classes or a group has no counts. The "
+        "weights are finite, but their size is arbitrary. Add a penalty, or leave out the cause.",
+    )
