@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test boundscheck lint bench report
+.PHONY: demo test boundscheck proofs lint bench report
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
@@ -13,6 +13,10 @@ test: $(VENV)/has-test
 
 boundscheck: $(VENV)/has-test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -n 2 $(ARGS)
+
+# Judges 5,000 default fits on awkward tables. ARGS=--help lists the options.
+proofs: $(VENV)/has-test
+	$(BIN)/python tests/many_fits.py $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
