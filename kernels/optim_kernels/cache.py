@@ -21,12 +21,15 @@ import numpy as np
 from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
 
+import optim_kernels
+
+_PACKAGE = Path(optim_kernels.__file__).parent
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
 @functools.cache
 def _sources_digest() -> bytes:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(_PACKAGE.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 

@@ -32,7 +32,7 @@ def _name(function: Function, variant: Any) -> str:
 
 def is_ours(*functions: Function) -> bool:
     """Whether the cache's seal covers the source of all these functions."""
-    return all(function.__module__.startswith(f"{__package__}.") for function in functions)
+    return all(function.__module__.startswith("optim_kernels.") for function in functions)
 
 
 def kernel(
