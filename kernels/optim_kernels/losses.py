@@ -8,8 +8,8 @@ which Newton's method lowers from 1 as its steps succeed.
 import math
 from typing import Any
 
-from .elementary import exp, exp_of_negative, log, log1p_of_fraction
-from .jit import helper
+from .core.elementary import exp, exp_of_negative, log, log1p_of_fraction
+from .core.jit import helper
 
 loss = helper(forceinline=True)
 

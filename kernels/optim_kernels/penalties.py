@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from .jit import SUMS, Function, helper, is_ours, kernel
+from .core.jit import SUMS, Function, helper, is_ours, kernel
 
 # Each returns its value, slope and curvature at `w`, the slope in the precision of `w`.
 SMOOTH_PENALTIES: dict[str, Function] = {}

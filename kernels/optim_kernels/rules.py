@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from math import copysign, sqrt
 from typing import Any
 
-from .jit import Function, helper
+from .core.jit import Function, helper
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ import numpy as np
 
 from optim.runtime import threads
 from optim.runtime.checks import count, fits_in_memory, flag
-from optim_kernels import libsvm as kernels
-from optim_kernels.decimal_text import powers_of_ten
-from optim_kernels.libsvm import MAX_INDEX
+from optim_kernels.text import libsvm as kernels
+from optim_kernels.text.decimal_text import powers_of_ten
+from optim_kernels.text.libsvm import MAX_INDEX
 
 from .archive import FilePath
 from .libsvm_text import Block

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from optim_kernels import libsvm as kernels
+from optim_kernels.text import libsvm as kernels
 
 from .archive import FilePath
 

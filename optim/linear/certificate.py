@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim_kernels import vectors
+from optim_kernels.core import vectors
 
 from . import shifts
 from .factor import Correction, Factor

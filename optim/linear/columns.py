@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from optim.solve.dataset import Dataset
-from optim_kernels.rows import gather_columns
+from optim_kernels.linear.rows import gather_columns
 
 from .labels import row_weights
 

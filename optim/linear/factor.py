@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optim_kernels import triangles
+from optim_kernels.linear import triangles
 
 Linear = Callable[[np.ndarray], np.ndarray]
 Correction = Callable[[np.ndarray, bool], np.ndarray]  # as `Factor.correction`

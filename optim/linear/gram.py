@@ -12,9 +12,9 @@ import numpy as np
 from optim.runtime import threads
 from optim.runtime.arrays import zeros
 from optim.solve.dataset import Dataset, read_only
-from optim_kernels import gram
-from optim_kernels.lanes import LANES
-from optim_kernels.storage import FLOAT64
+from optim_kernels.core.lanes import LANES
+from optim_kernels.linear import gram
+from optim_kernels.step.storage import FLOAT64
 
 from .costs import NARROW_SIDE, Shape, prefers_blas
 from .sweeps import SHARED_WORK, row_cuts

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from optim.runtime.checks import number
 from optim.solve.objective import Penalty
-from optim_kernels import duals, stages
 from optim_kernels import losses as formulas
-from optim_kernels.elementary import LEAST_EXPONENT
+from optim_kernels.core.elementary import LEAST_EXPONENT
+from optim_kernels.linear import duals, stages
 
 LOSSES: dict[str, type["Loss"]] = {}
 _NO_SHARE = np.exp(1.25 * LEAST_EXPONENT)  # stands for a mean of 0, as the kernels round it to that

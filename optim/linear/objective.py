@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optim.solve.objective import Batches, DataObjective, Penalty
-from optim_kernels.memory import address_of
-from optim_kernels.stochastic import stochastic_kernels
+from optim_kernels.core.memory import address_of
+from optim_kernels.linear.stochastic import stochastic_kernels
 
 from .sums import RowSums, require_room_to_fit
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optim_kernels import duals
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
+from optim_kernels.linear import duals
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optim.solve.dataset import Dataset
-from optim_kernels import vectors
+from optim_kernels.core import vectors
 
 from .costs import Shape
 from .factor import require_finite

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
 
 
 class Quadratic(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from optim.solve.loop import Callback, Limits, run
 from optim.solve.result import Result
-from optim_kernels.vectors import centre_rows
+from optim_kernels.core.vectors import centre_rows
 
 from . import costs, shifts
 from .methods.newton import Model, Newton

@@ -14,9 +14,9 @@ from optim.runtime import threads
 from optim.runtime.arrays import real_array
 from optim.solve.dataset import Dataset
 from optim.solve.objective import NOTHING
-from optim_kernels import stages
-from optim_kernels.memory import address_of
-from optim_kernels.sweeps import BACKWARD, FORWARD, SQUARES
+from optim_kernels.core.memory import address_of
+from optim_kernels.linear import stages
+from optim_kernels.linear.sweeps import BACKWARD, FORWARD, SQUARES
 
 from .columns import column_blocks
 from .gram import self_product, stacked_gram, weighted_gram

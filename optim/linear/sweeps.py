@@ -6,11 +6,11 @@ from optim.runtime import threads
 from optim.runtime.arrays import zeros
 from optim.solve.dataset import Dataset
 from optim.solve.objective import NOTHING
-from optim_kernels import stages
-from optim_kernels.lanes import LANES
-from optim_kernels.memory import address_of
-from optim_kernels.storage import FLOAT64
-from optim_kernels.sweeps import FORWARD, SPARE_ROWS, sweeper
+from optim_kernels.core.lanes import LANES
+from optim_kernels.core.memory import address_of
+from optim_kernels.linear import stages
+from optim_kernels.linear.sweeps import FORWARD, SPARE_ROWS, sweeper
+from optim_kernels.step.storage import FLOAT64
 
 from .centres import centred
 

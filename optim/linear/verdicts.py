@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from optim.solve.result import Stop
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
 
 from .problem import Hessian, Point, Problem
 

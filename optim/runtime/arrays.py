@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from optim_kernels.memory import address_of
-from optim_kernels.storage import BFLOAT16, FLOAT32, FLOAT64, assign
-from optim_kernels.tiles import tile_copier
+from optim_kernels.core.memory import address_of
+from optim_kernels.step.storage import BFLOAT16, FLOAT32, FLOAT64, assign
+from optim_kernels.step.tiles import tile_copier
 
 KERNEL_DTYPES = (FLOAT32, FLOAT64, BFLOAT16)
 Axes = tuple[int, ...]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from optim_kernels.memory import address_of
-from optim_kernels.storage import FLOAT64, assign
-from optim_kernels.update import MAX_SLOTS, Options, arithmetic_dtype, state_dtype
+from optim_kernels.core.memory import address_of
+from optim_kernels.step.storage import FLOAT64, assign
+from optim_kernels.step.update import MAX_SLOTS, Options, arithmetic_dtype, state_dtype
 
 from .arrays import (
     KERNEL_DTYPES,

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optim_kernels import binding as kernels
-from optim_kernels.memory import address_of
+from optim_kernels.core.memory import address_of
+from optim_kernels.step import binding as kernels
 
 
 class Operand(NamedTuple):

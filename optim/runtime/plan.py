@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optim_kernels import stepping, update
-from optim_kernels.binding import NDARRAY
-from optim_kernels.memory import address_of
-from optim_kernels.storage import widened
+from optim_kernels.core.memory import address_of
+from optim_kernels.step import stepping, update
+from optim_kernels.step.binding import NDARRAY
+from optim_kernels.step.storage import widened
 
 from . import threads
 from .entry import Entry, Recipe, State

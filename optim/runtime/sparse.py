@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from optim_kernels.stepping import sum_rows
-from optim_kernels.storage import widened
+from optim_kernels.step.stepping import sum_rows
+from optim_kernels.step.storage import widened
 
 from .arrays import real_array
 

@@ -9,8 +9,8 @@ import time
 
 import numpy as np
 
-from optim_kernels import team as teams
-from optim_kernels.memory import address_of, c_address
+from optim_kernels.core import team as teams
+from optim_kernels.core.memory import address_of, c_address
 
 MAX_THREADS = 256
 

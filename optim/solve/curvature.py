@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
 
 Operator = Callable[[np.ndarray], np.ndarray]
 

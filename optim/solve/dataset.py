@@ -8,7 +8,7 @@ import numpy as np
 
 from optim.runtime import threads
 from optim.runtime.arrays import real_array, require_unmasked
-from optim_kernels import scan
+from optim_kernels.core import scan
 
 from .objective import NOTHING
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optim_kernels.epochs import epoch_loop
-from optim_kernels.search import pseudo_gradient
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
+from optim_kernels.solve.epochs import epoch_loop
+from optim_kernels.solve.search import pseudo_gradient
 
 from .objective import DataObjective
 from .result import Stop

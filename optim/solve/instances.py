@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from optim.runtime import threads
-from optim_kernels.instances import instance_loops
+from optim_kernels.solve.instances import instance_loops
 
 from .dataset import Dataset, read_only
 from .objective import Batches, DataObjective, Penalty

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from optim.runtime import threads
-from optim_kernels import search as kernels
-from optim_kernels.lbfgs import ADD, ADD_MOVED, KEEP
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
+from optim_kernels.solve import search as kernels
+from optim_kernels.solve.lbfgs import ADD, ADD_MOVED, KEEP
 
 from .lbfgs_memory import Memory
 from .line_search import Failure, Trial, search

@@ -7,8 +7,8 @@ import numpy as np
 
 from optim.runtime import threads
 from optim.runtime.checks import count, fits_in_memory
-from optim_kernels import lbfgs as kernels
-from optim_kernels.search import BLOCK
+from optim_kernels.solve import lbfgs as kernels
+from optim_kernels.solve.search import BLOCK
 
 MAX_HISTORY = 1000
 _SHARED_SIZE = 300_000  # numbers in the history, from which threads pay

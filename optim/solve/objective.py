@@ -47,7 +47,7 @@ class Objective(ABC):
 
 
 class Batches(NamedTuple):
-    """What optim_kernels.epochs needs to walk an objective's rows."""
+    """What optim_kernels.solve.epochs needs to walk an objective's rows."""
 
     data: Any
     add_rows: Any

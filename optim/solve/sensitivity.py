@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
 
 from .curvature import Operator, long_newton_step
 from .objective import Objective

@@ -19,8 +19,8 @@ from optim.solve.first_order import Stepper
 from optim.solve.objective import DataObjective, Penalty
 from optim_kernels import rules
 from optim_kernels.penalties import SMOOTH_PENALTIES
-from optim_kernels.storage import widened
-from optim_kernels.update import SHARED_SETTINGS, Options
+from optim_kernels.step.storage import widened
+from optim_kernels.step.update import SHARED_SETTINGS, Options
 
 from . import snapshots
 from .base import BaseOptimizer

@@ -14,7 +14,7 @@ from optim.solve.lbfgs_memory import MAX_HISTORY, Memory
 from optim.solve.loop import Method
 from optim.solve.objective import DataObjective
 from optim.solve.options import OptimizerOptions
-from optim_kernels.lbfgs import ADD, KEEP
+from optim_kernels.solve.lbfgs import ADD, KEEP
 
 from . import snapshots
 from .base import TOLERANCE, BaseOptimizer

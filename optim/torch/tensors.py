@@ -11,8 +11,8 @@ import torch
 
 from optim.runtime.plan import Framework, Measures
 from optim.runtime.threads import OpenMPTeam
-from optim_kernels.binding import dlpack_reader
-from optim_kernels.storage import BFLOAT16
+from optim_kernels.step.binding import dlpack_reader
+from optim_kernels.step.storage import BFLOAT16
 
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16)
 

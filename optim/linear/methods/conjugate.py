@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim_kernels import vectors
+from optim_kernels.core import vectors
 
 from ..factor import Linear
 

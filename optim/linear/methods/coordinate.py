@@ -4,8 +4,8 @@ import numpy as np
 
 from optim.runtime import threads
 from optim.solve.objective import NOTHING
-from optim_kernels import coordinate
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
+from optim_kernels.linear import coordinate
 
 from ..sweeps import SHARED_WORK
 from .l1_models import Lasso, Minimum

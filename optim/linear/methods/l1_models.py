@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim_kernels import active_set
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
+from optim_kernels.linear import active_set
 
 from ..factor import Correction, Factor, Linear, restricted
 

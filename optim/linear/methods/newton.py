@@ -8,7 +8,7 @@ import numpy as np
 
 from optim.solve.loop import Method
 from optim.solve.result import Stop
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
 
 from .. import verdicts
 from ..certificate import Certificate, Step, certify, rounding_loss

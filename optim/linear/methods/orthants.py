@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
 
 from ..factor import Factor, Linear, restricted
 from .conjugate import Iterate, Solution, conjugate_gradients

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from optim_kernels.vectors import divide_centred, invert_variances
+from optim_kernels.core.vectors import divide_centred, invert_variances
 
 from ..factor import Factor, Linear
 from ..problem import Hessian, Problem

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optim_kernels import triangles
+from optim_kernels.linear import triangles
 
 from ..columns import with_matrix
 from ..factor import Factor

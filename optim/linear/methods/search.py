@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim_kernels.search import absolute_change
-from optim_kernels.vectors import dot
+from optim_kernels.core.vectors import dot
+from optim_kernels.solve.search import absolute_change
 
 from ..problem import Point, Problem
 

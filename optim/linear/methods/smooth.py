@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from optim_kernels import vectors
+from optim_kernels.core import vectors
 
 from .. import costs, shifts
 from ..certificate import Step, balance

@@ -6,7 +6,7 @@ import numpy as np
 
 from optim.runtime import threads
 from optim.solve.dataset import Dataset
-from optim_kernels import columns as kernels
+from optim_kernels.linear import columns as kernels
 
 _SHARED_ENTRIES = 100_000
 _DENSE_SHARE = 0.3  # of the rows; such a column is faster to sweep whole

@@ -3,10 +3,11 @@
 from math import copysign
 from typing import Any
 
+from optim_kernels.core.jit import SUMS, kernel
+from optim_kernels.core.vectors import add_times
+
 from .coordinate import best_value
-from .jit import SUMS, kernel
 from .triangles import leave_out, solve
-from .vectors import add_times
 
 
 @kernel(**SUMS)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .jit import Function, helper, kernel
-from .stepping import step_batch
+from optim_kernels.core.jit import Function, helper, kernel
+from optim_kernels.step.stepping import step_batch
 
 
 def epoch_loop(add_rows: Function, step: Function) -> Function:

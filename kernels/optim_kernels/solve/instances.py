@@ -7,9 +7,10 @@ import numba
 from numba import types
 from numba.extending import is_jitted, overload
 
+from optim_kernels.core.jit import Function, kernel, pasted
+from optim_kernels.core.team import shared
+
 from .epochs import compiled_epoch
-from .jit import Function, kernel, pasted
-from .team import shared
 
 
 class Instance(NamedTuple):

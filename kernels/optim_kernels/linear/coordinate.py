@@ -4,12 +4,13 @@ from typing import Any
 
 from numba.types import float64, uint64
 
+from optim_kernels.core.jit import SUMS, Function, helper, kernel, pasted
+from optim_kernels.core.team import shared
+from optim_kernels.core.vectors import add_times
+from optim_kernels.penalties import soft_threshold
+
 from .columns import column
-from .jit import SUMS, Function, helper, kernel, pasted
-from .penalties import soft_threshold
 from .rows import scattered_sum
-from .team import shared
-from .vectors import add_times
 
 
 @helper(forceinline=True)

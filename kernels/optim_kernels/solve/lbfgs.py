@@ -10,9 +10,10 @@ no newer than j, and `products[1]` holds y_i . y_j. The slots form a ring that e
 from math import inf
 from typing import Any
 
-from .jit import SUMS, helper, kernel
+from optim_kernels.core.jit import SUMS, helper, kernel
+from optim_kernels.core.team import shared
+
 from .search import block, count_blocks
-from .team import shared
 
 
 def _inner_products(

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from numba.types import int64
 
-from .epochs import compiled_epoch
-from .jit import SUMS, by_type, helper, kernel
-from .memory import call, from_bits, prefetch
-from .penalties import soft_threshold
+from optim_kernels.core.jit import SUMS, by_type, helper, kernel
+from optim_kernels.core.memory import call, from_bits, prefetch
+from optim_kernels.penalties import soft_threshold
+from optim_kernels.solve.epochs import compiled_epoch
+
 from .rows import entry, is_dense, row_times, span
 
 

@@ -3,11 +3,12 @@
 import functools
 from typing import Any
 
-from .jit import SUMS, kernel
-from .memory import call, from_bits
+from optim_kernels.core.jit import SUMS, kernel
+from optim_kernels.core.memory import call, from_bits
+from optim_kernels.core.team import shared
+
 from .products import backward, backward_lanes, forward, forward_lanes
 from .stages import job_at
-from .team import shared
 
 # Which halves of the pass to run.
 FORWARD, BACKWARD, SQUARES = 1, 2, 4

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numba.types import int64, uint64
 
+from optim_kernels.core.jit import helper, kernel
+from optim_kernels.core.memory import from_bits
+from optim_kernels.core.team import shared
+
 from .decimal_text import DEFERRED, EXACT, INVALID, digit_at, read_number
-from .jit import helper, kernel
-from .memory import from_bits
-from .team import shared
 
 MAX_INDEX = 2**31 - 2
 # The columns of the table of parts.

@@ -8,9 +8,10 @@ from typing import Any
 
 from numba.types import int64
 
-from . import lanes
-from .jit import by_type
-from .lanes import LANES
+from optim_kernels.core import lanes
+from optim_kernels.core.jit import by_type
+from optim_kernels.core.lanes import LANES
+
 from .rows import entry, is_by_columns, is_dense, row_times, span
 
 

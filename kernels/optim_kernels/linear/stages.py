@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from .elementary import difference, exp_of_negative, log
-from .jit import SUMS, Function, callback, helper, is_ours, kernel
-from .memory import as_bits, pointer, record_reader
+from optim_kernels.core.elementary import difference, exp_of_negative, log
+from optim_kernels.core.jit import SUMS, Function, callback, helper, is_ours, kernel
+from optim_kernels.core.memory import as_bits, pointer, record_reader
 
 JOB = np.dtype(
     [

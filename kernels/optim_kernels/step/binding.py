@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from .jit import helper, kernel
-from .memory import address_of, c_address, call, pointer, record_reader, scratch
+from optim_kernels.core.jit import helper, kernel
+from optim_kernels.core.memory import address_of, c_address, call, pointer, record_reader, scratch
 
 # How to read an operand. Any other value is the address of DLPack's reading function.
 OPAQUE, NDARRAY = 0, 1

@@ -9,10 +9,10 @@ from typing import Any
 
 from numba import types
 
-from .jit import SUMS, helper, kernel, pasted
-from .memory import as_bits, from_bits
-from .penalties import least_slope
-from .team import shared
+from optim_kernels.core.jit import SUMS, helper, kernel, pasted
+from optim_kernels.core.memory import as_bits, from_bits
+from optim_kernels.core.team import shared
+from optim_kernels.penalties import least_slope
 
 BLOCK = 4096  # variables to a chunk
 MEASURES = 8  # numbers that a chunk reports

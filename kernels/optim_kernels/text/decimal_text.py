@@ -11,8 +11,8 @@ from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import intrinsic
 from numba.types import int64, uint64
 
-from .jit import helper
-from .memory import WORD, from_bits
+from optim_kernels.core.jit import helper
+from optim_kernels.core.memory import WORD, from_bits
 
 # How a number was read. DEFERRED ones are valid but too close to call, and are left to Python.
 EXACT, DEFERRED, INVALID = range(3)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from .jit import SUMS, callback, kernel
-from .memory import call, pointer, record_reader
+from optim_kernels.core.jit import SUMS, callback, kernel
+from optim_kernels.core.memory import call, pointer, record_reader
+from optim_kernels.core.team import shared
+
 from .storage import load, machine_type
-from .team import shared
 from .update import MAX_CONSTANTS, ROW, read_row, read_shared
 
 _ROW_BYTES = ROW.itemsize

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.types import float64, uint64
 
-from .elementary import difference
-from .jit import Function, by_type, helper, kernel, pasted
+from optim_kernels.core.elementary import difference
+from optim_kernels.core.jit import Function, by_type, helper, kernel, pasted
 
 
 class Centred(NamedTuple):

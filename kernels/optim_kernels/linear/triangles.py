@@ -3,8 +3,8 @@
 from math import inf, sqrt
 from typing import Any
 
-from .jit import SUMS, helper, kernel
-from .vectors import add_times
+from optim_kernels.core.jit import SUMS, helper, kernel
+from optim_kernels.core.vectors import add_times
 
 
 @kernel

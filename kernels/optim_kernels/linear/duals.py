@@ -9,10 +9,11 @@ import functools
 import math
 from typing import Any
 
-from .elementary import difference
-from .jit import SUMS, Function, callback, is_ours, kernel
-from .memory import as_bits, from_bits
-from .penalties import least_slope, soft_threshold
+from optim_kernels.core.elementary import difference
+from optim_kernels.core.jit import SUMS, Function, callback, is_ours, kernel
+from optim_kernels.core.memory import as_bits, from_bits
+from optim_kernels.penalties import least_slope, soft_threshold
+
 from .stages import floats, job_at, mean_change
 
 # A predicted slope counts as reached if the loss has it within this many steps. A row on an

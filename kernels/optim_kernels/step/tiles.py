@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .jit import kernel
-from .memory import pointer
+from optim_kernels.core.jit import kernel
+from optim_kernels.core.memory import pointer
+from optim_kernels.core.team import shared
+
 from .storage import machine_type
-from .team import shared
 
 _TILE = 1 << 14  # elements
 

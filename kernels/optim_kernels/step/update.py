@@ -7,10 +7,11 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from .jit import Function, callback, is_ours
-from .memory import pointer, record_reader
-from .penalties import soft_threshold
-from .rules import Rule
+from optim_kernels.core.jit import Function, callback, is_ours
+from optim_kernels.core.memory import pointer, record_reader
+from optim_kernels.penalties import soft_threshold
+from optim_kernels.rules import Rule
+
 from .storage import (
     BFLOAT16,
     ELEMENT_STRIDE,

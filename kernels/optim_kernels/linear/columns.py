@@ -8,9 +8,10 @@ from typing import Any
 
 from numba.types import int64, uint64
 
-from .jit import kernel, pasted
+from optim_kernels.core.jit import kernel, pasted
+from optim_kernels.core.team import shared
+
 from .rows import entry, span
-from .team import shared
 
 
 @pasted

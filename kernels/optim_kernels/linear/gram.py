@@ -5,11 +5,12 @@ from typing import Any
 
 from numba.types import int64, uint64
 
-from . import lanes
-from .jit import helper, kernel, pasted
-from .lanes import LANES
+from optim_kernels.core import lanes
+from optim_kernels.core.jit import helper, kernel, pasted
+from optim_kernels.core.lanes import LANES
+from optim_kernels.core.team import shared
+
 from .rows import entry, span
-from .team import shared
 
 
 def _add_outer_products(part: int, X: Any, h: Any, cuts: Any, sums: Any) -> None:

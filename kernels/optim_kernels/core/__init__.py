@@ -1,0 +1,1 @@
+"""Compiling, the cache, raw memory, the thread team and vectors."""

@@ -1,0 +1,1 @@
+"""Row sweeps, Gram matrices, factors and coordinate descent for linear models."""

@@ -1,0 +1,1 @@
+"""The two-loop recursion, the sweeps of a line search, and epochs."""
