@@ -13,9 +13,9 @@ import numpy as np
 from dask.sizeof import sizeof
 
 from .dask_blocks import aligned_blocks, column_values, require_same_order
+from .data.dataset import Dataset
 from .io.archive import FilePath
 from .io.libsvm import Rows, common_columns, read_rows
-from .solve.dataset import Dataset
 
 __all__ = ["DaskDataset", "connect", "read_libsvm"]
 

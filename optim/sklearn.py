@@ -15,16 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from .linear.evaluation import score
-from .linear.fit import Fit, Streaming, fit_classifier, fit_regressor
-from .linear.labels import as_classes, as_targets, find_classes
-from .linear.losses import Logistic, Loss, Softmax, regression_loss
-from .linear.model import LinearModel
-from .linear.settings import AUTO, Settings
-from .linear.streams.resuming import Earlier, FitSummary
-from .runtime.arrays import require_unmasked
-from .runtime.checks import count, flag, number
-from .solve.dataset import (
+from .data.dataset import (
     Dataset,
     is_lazy,
     is_pandas,
@@ -32,6 +23,15 @@ from .solve.dataset import (
     require_numeric_columns,
     unboxed,
 )
+from .data.labels import as_classes, as_targets, find_classes
+from .linear.evaluation import score
+from .linear.fit import Fit, Streaming, fit_classifier, fit_regressor
+from .linear.losses import Logistic, Loss, Softmax, regression_loss
+from .linear.model import LinearModel
+from .linear.settings import AUTO, Settings
+from .linear.streams.resuming import Earlier, FitSummary
+from .runtime.arrays import require_unmasked
+from .runtime.checks import count, flag, number
 from .solve.options import OptimizerOptions
 from .solve.result import Result
 

@@ -13,6 +13,7 @@ LAYERS = [
     ("optim.linear", "optim.io"),
     ("optim.strategies",),
     ("optim.solve",),
+    ("optim.data", "optim.step"),
     ("optim.runtime",),
     ("optim_kernels",),
 ]

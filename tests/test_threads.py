@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_equal
 
 import optim
-from optim.runtime import pacing
+from optim.step import pacing
 
 
 def trained(opt=None):

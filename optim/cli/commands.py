@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from optim.data.dataset import Dataset
+from optim.data.labels import find_classes
 from optim.io.archive import check_writable
 from optim.io.libsvm import label_text, read_joined, read_rows
+from optim.io.model_file import load_model, save_model
 from optim.linear import evaluation
-from optim.linear.files import load_model, save_model
 from optim.linear.fit import Fit, fit_classifier, fit_regressor
-from optim.linear.labels import find_classes
 from optim.linear.losses import LOSSES, regression_loss
 from optim.linear.model import LinearModel
 from optim.linear.settings import Settings
 from optim.runtime.checks import number
 from optim.runtime.threads import set_num_threads
-from optim.solve.dataset import Dataset
 from optim.solve.options import OptimizerOptions
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optim.solve.dataset import Dataset, read_only
+from optim.data.dataset import Dataset, read_only
 from optim_kernels.linear.rows import Centred
 
 from .columns import column_blocks

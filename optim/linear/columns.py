@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from optim.solve.dataset import Dataset
+from optim.data.dataset import Dataset
+from optim.data.labels import row_weights
 from optim_kernels.linear.rows import gather_columns
-
-from .labels import row_weights
 
 _BLOCK_NUMBERS = 1 << 18  # enough for BLAS to be fast on, and little beside the data
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from optim.solve.dataset import Dataset
+from optim.data.dataset import Dataset
+from optim.data.labels import labels_of, mean_label
 
-from .labels import labels_of, mean_label
 from .model import LinearModel
 
 Tally = Counter[Any]

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from optim.data import labels
+from optim.data.dataset import Dataset
 from optim.io.progress_file import ProgressFile
-from optim.solve.dataset import Dataset
 from optim.solve.loop import Callback, run
 from optim.solve.objective import Penalty
 from optim.solve.result import Result
 from optim.strategies.registry import new_optimizer
 
-from . import labels
 from .judged import Judged
 from .losses import Logistic, Loss, Softmax
 from .methods import row_space

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from optim.data.dataset import Dataset, read_only
 from optim.runtime import threads
 from optim.runtime.arrays import zeros
-from optim.solve.dataset import Dataset, read_only
 from optim_kernels.core.lanes import LANES
 from optim_kernels.linear import gram
 from optim_kernels.step.storage import FLOAT64

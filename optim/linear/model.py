@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from optim.data.dataset import Dataset
 from optim.runtime.checks import fits_in_memory
-from optim.solve.dataset import Dataset
 
 from .columns import used_columns
 from .losses import Loss, log_softmax

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from optim.solve.dataset import Dataset
+from optim.data.dataset import Dataset
 
 from .centres import find_centres
 from .columns import used_columns

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim.solve.dataset import Dataset
+from optim.data.dataset import Dataset
 from optim_kernels.core import vectors
 
 from .costs import Shape

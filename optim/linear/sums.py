@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from optim.data.dataset import Dataset
 from optim.runtime import threads
-from optim.runtime.arrays import real_array
-from optim.solve.dataset import Dataset
-from optim.solve.objective import NOTHING
+from optim.runtime.arrays import NOTHING, real_array
 from optim_kernels.core.memory import address_of
 from optim_kernels.linear import stages
 from optim_kernels.linear.sweeps import BACKWARD, FORWARD, SQUARES

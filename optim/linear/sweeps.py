@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from optim.data.dataset import Dataset
 from optim.runtime import threads
-from optim.runtime.arrays import zeros
-from optim.solve.dataset import Dataset
-from optim.solve.objective import NOTHING
+from optim.runtime.arrays import NOTHING, zeros
 from optim_kernels.core.lanes import LANES
 from optim_kernels.core.memory import address_of
 from optim_kernels.linear import stages

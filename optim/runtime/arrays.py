@@ -9,6 +9,7 @@ from optim_kernels.core.memory import address_of
 from optim_kernels.step.storage import BFLOAT16, FLOAT32, FLOAT64, assign
 from optim_kernels.step.tiles import tile_copier
 
+NOTHING = np.empty(0)  # for a kernel, in place of an array that is not given
 KERNEL_DTYPES = (FLOAT32, FLOAT64, BFLOAT16)
 Axes = tuple[int, ...]
 _TILED_SIZE = 50_000

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from optim.data.dataset import Dataset, read_only
 from optim.runtime import threads
 from optim_kernels.solve.instances import instance_loops
 
-from .dataset import Dataset, read_only
 from .objective import Batches, DataObjective, Penalty
 
 IN_ORDER = np.empty(0, np.int64)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from optim.runtime.arrays import NOTHING
 from optim_kernels.penalties import SMOOTH_PENALTIES, penalty_adder
-
-NOTHING = np.empty(0)
 
 
 class Penalty(NamedTuple):

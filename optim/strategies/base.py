@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from optim.data.dataset import Dataset
 from optim.runtime.arrays import real_array, writable_floats
-from optim.solve.dataset import Dataset
 from optim.solve.first_order import FirstOrder, Stepper, Stochastic
 from optim.solve.instances import InstanceObjective
 from optim.solve.loop import Callback, Limits, Method, run

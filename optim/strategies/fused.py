@@ -12,11 +12,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from optim.runtime.checks import number
-from optim.runtime.entry import Recipe, State
-from optim.runtime.plan import Plan, bad_gradient_error
 from optim.runtime.tree import Tree, label
 from optim.solve.first_order import Stepper
 from optim.solve.objective import DataObjective, Penalty
+from optim.step.entry import Recipe, State
+from optim.step.plan import Plan, bad_gradient_error
 from optim_kernels import rules
 from optim_kernels.penalties import SMOOTH_PENALTIES
 from optim_kernels.step.storage import widened

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from optim.runtime.checks import count
-from optim.runtime.entry import State
 from optim.runtime.tree import map_leaves
+from optim.step.entry import State
 
 
 def check_source(snapshot: Any, name: str) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from optim.runtime.plan import Framework, Measures
 from optim.runtime.threads import OpenMPTeam
+from optim.step.plan import Framework, Measures
 from optim_kernels.step.binding import dlpack_reader
 from optim_kernels.step.storage import BFLOAT16
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from optim.runtime import threads
-from optim.solve.objective import NOTHING
+from optim.runtime.arrays import NOTHING
 from optim_kernels.core.vectors import dot
 from optim_kernels.linear import coordinate
 

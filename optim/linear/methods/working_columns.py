@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from optim.data.dataset import Dataset
 from optim.runtime import threads
-from optim.solve.dataset import Dataset
 from optim_kernels.linear import columns as kernels
 
 _SHARED_ENTRIES = 100_000

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim.solve.dataset import Dataset
+from optim.data.dataset import Dataset
 
 from ..losses import Loss
 from .rows import Rows

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim.solve.dataset import Dataset
+from optim.data.dataset import Dataset
 
 from ..model import LinearModel
 from ..objective import Past

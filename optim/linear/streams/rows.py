@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from optim.solve.dataset import Dataset
+from optim.data.dataset import Dataset
+from optim.data.labels import labels_of
 
-from ..labels import labels_of
 from ..losses import log_softmax
 from ..quadratic import Quadratic
 from .layout import Layout, expand, squared_scores

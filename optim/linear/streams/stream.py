@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optim.solve.dataset import Dataset
+from optim.data.dataset import Dataset
 from optim.solve.result import Result
 
 from ..centres import find_centres

@@ -6,11 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from optim_kernels.core.memory import address_of
-from optim_kernels.step.storage import FLOAT64, assign
-from optim_kernels.step.update import MAX_SLOTS, Options, arithmetic_dtype, state_dtype
-
-from .arrays import (
+from optim.runtime.arrays import (
     KERNEL_DTYPES,
     copy_between_layouts,
     is_flat,
@@ -19,6 +15,10 @@ from .arrays import (
     writable_floats,
     zeros,
 )
+from optim_kernels.core.memory import address_of
+from optim_kernels.step.storage import FLOAT64, assign
+from optim_kernels.step.update import MAX_SLOTS, Options, arithmetic_dtype, state_dtype
+
 from .sparse import RowSparse, coalesced
 
 State = dict[str, np.ndarray]

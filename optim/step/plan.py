@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from optim.runtime import threads
 from optim_kernels.core.memory import address_of
 from optim_kernels.step import stepping, update
 from optim_kernels.step.binding import NDARRAY
 from optim_kernels.step.storage import widened
 
-from . import threads
 from .entry import Entry, Recipe, State
 from .operands import Operand, Operands
 from .pacing import Pacer

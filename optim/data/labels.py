@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from optim.runtime.checks import number
-from optim.solve.dataset import Dataset, unboxed
+
+from .dataset import Dataset, unboxed
 
 ClassWeight = Mapping[Any, float] | str | None
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from optim.runtime.arrays import real_array
 from optim_kernels.step.stepping import sum_rows
 from optim_kernels.step.storage import widened
-
-from .arrays import real_array
 
 
 @dataclass(eq=False)

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from optim.runtime import threads
-from optim.runtime.arrays import real_array, require_unmasked
+from optim.runtime.arrays import NOTHING, real_array, require_unmasked
 from optim_kernels.core import scan
-
-from .objective import NOTHING
 
 _SHARED_VALUES = 500_000
 _SCAN_VALUES = 1 << 27  # to a call, so that Ctrl-C is heard

@@ -6,10 +6,9 @@ import numpy as np
 
 from optim.io.archive import FilePath, read_archive, write_archive
 from optim.io.libsvm import MAX_INDEX
+from optim.linear.losses import LOSSES, Softmax
+from optim.linear.model import LinearModel, require_room
 from optim.runtime.checks import count
-
-from .losses import LOSSES, Softmax
-from .model import LinearModel, require_room
 
 
 def save_model(path: FilePath, model: LinearModel) -> None:

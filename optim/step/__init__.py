@@ -1,0 +1,1 @@
+"""The one engine that takes a step, under NumPy and torch."""
