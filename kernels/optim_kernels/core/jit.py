@@ -57,8 +57,8 @@ def helper(function: Function | None = None, *, variant: Any = None, **options: 
     return register_jitable(**{**_OPTIONS, "no_cfunc_wrapper": True, **options})(function)
 
 
-def pasted(function: Function) -> Any:
-    """A helper whose source is pasted into its caller, which lets it return views of arrays."""
+def inlined(function: Function) -> Any:
+    """A helper whose source is inlined into its caller, which lets it return views of arrays."""
     return numba.njit(inline="always")(function)
 
 

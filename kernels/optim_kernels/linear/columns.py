@@ -8,13 +8,13 @@ from typing import Any
 
 from numba.types import int64, uint64
 
-from optim_kernels.core.jit import kernel, pasted
+from optim_kernels.core.jit import kernel, inlined
 from optim_kernels.core.team import shared
 
 from .rows import entry, span
 
 
-@pasted
+@inlined
 def column(columns: Any, j: int) -> Any:
     starts, stops, rows, values = columns
     return rows[starts[j] : stops[j]], values[starts[j] : stops[j]]

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba.types import float64, uint64
 
-from optim_kernels.core.jit import SUMS, Function, helper, kernel, pasted
+from optim_kernels.core.jit import SUMS, Function, helper, kernel, inlined
 from optim_kernels.core.team import shared
 from optim_kernels.core.vectors import add_times
 from optim_kernels.penalties import soft_threshold
@@ -29,7 +29,7 @@ def best_value(value: float, slope: float, curvature: float, l1: float) -> float
 # between two states is their product weighted by `metric`.
 
 
-@pasted
+@inlined
 def _parts(model: Any, c: int, state: Any) -> Any:
     columns, chosen, h, share, _ = model
     k, size = chosen[c] % len(h), h.shape[1]

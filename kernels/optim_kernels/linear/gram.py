@@ -6,7 +6,7 @@ from typing import Any
 from numba.types import int64, uint64
 
 from optim_kernels.core import lanes
-from optim_kernels.core.jit import helper, kernel, pasted
+from optim_kernels.core.jit import helper, kernel, inlined
 from optim_kernels.core.lanes import LANES
 from optim_kernels.core.team import shared
 
@@ -76,7 +76,7 @@ def _add_tiles(block: Any, rows: int, total: Any) -> None:
                 lanes.store(total, at + k * n, line)
 
 
-@pasted
+@inlined
 def _load_four(array: Any, at: int, step: int) -> Any:
     first = lanes.load(array, at), lanes.load(array, at + step)
     return first[0], first[1], lanes.load(array, at + 2 * step), lanes.load(array, at + 3 * step)

@@ -12,7 +12,7 @@ from numba import types
 from numba.types import float64, uint64
 
 from optim_kernels.core.elementary import difference
-from optim_kernels.core.jit import Function, by_type, helper, kernel, pasted
+from optim_kernels.core.jit import Function, by_type, helper, kernel, inlined
 
 
 class Centred(NamedTuple):
@@ -75,13 +75,13 @@ def entry(X: Any, i: Any, k: Any) -> Any:
     return lambda X, i, k: _csr_entry(X, k)
 
 
-@pasted
+@inlined
 def _csr_span(X: Any, i: Any) -> Any:
     starts = X[2]
     return uint64(starts[uint64(i)]), uint64(starts[uint64(i + 1)])
 
 
-@pasted
+@inlined
 def _csr_entry(X: Any, k: Any) -> Any:
     values, indices, _ = X
     return uint64(indices[uint64(k)]), float64(values[uint64(k)])

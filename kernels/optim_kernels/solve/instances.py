@@ -7,7 +7,7 @@ import numba
 from numba import types
 from numba.extending import is_jitted, overload
 
-from optim_kernels.core.jit import Function, kernel, pasted
+from optim_kernels.core.jit import Function, kernel, inlined
 from optim_kernels.core.team import shared
 
 from .epochs import compiled_epoch
@@ -21,12 +21,12 @@ class Instance(NamedTuple):
     label: Any
 
 
-@pasted
+@inlined
 def _dense_row(matrix: Any, columns: Any, i: int) -> Any:
     return columns, matrix[i]
 
 
-@pasted
+@inlined
 def _sparse_row(matrix: Any, columns: Any, i: int) -> Any:
     values, indices, starts = matrix
     return indices[starts[i] : starts[i + 1]], values[starts[i] : starts[i + 1]]

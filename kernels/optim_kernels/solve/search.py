@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import types
 
-from optim_kernels.core.jit import SUMS, helper, kernel, pasted
+from optim_kernels.core.jit import SUMS, helper, kernel, inlined
 from optim_kernels.core.memory import as_bits, from_bits
 from optim_kernels.core.team import shared
 from optim_kernels.penalties import least_slope
@@ -18,7 +18,7 @@ BLOCK = 4096  # variables to a chunk
 MEASURES = 8  # numbers that a chunk reports
 
 
-@pasted
+@inlined
 def block(vector: Any, chunk: int) -> Any:
     return vector[chunk * BLOCK : (chunk + 1) * BLOCK]
 
