@@ -47,7 +47,7 @@ def test_cold_starts_at_once_then_damage_then_a_changed_source(step, tmp_path):
 
 def test_nowhere_to_write(step, tmp_path):
     # Files in the way of every cache folder stop root too.
-    for blocked in "cache", "home", "optim_kernels/core/__pycache__":
+    for blocked in "cache", "home", "optim_kernels/__pycache__":
         (tmp_path / blocked).touch()
     home = str(tmp_path / "home")
     assert step(HOME=home, XDG_CACHE_HOME=home) == "0.75 compiled"

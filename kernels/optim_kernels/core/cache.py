@@ -13,6 +13,7 @@ import os
 import pickle
 import sys
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +37,23 @@ def _sources_digest() -> bytes:
 @functools.cache
 def _folder() -> Path | None:
     """The first writable one of NUMBA_CACHE_DIR, __pycache__ and the user's cache folder."""
-    try:
-        return Path(caching.FunctionCache(_seal).cache_path)
-    except RuntimeError:
-        return None
+    for folder in _candidates():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return None
+
+
+def _candidates() -> Iterator[Path]:
+    # Two installations that shared a folder would keep replacing each other's files.
+    own = hashlib.sha256(os.fsencode(_PACKAGE)).hexdigest()[:16]
+    if numba.config.CACHE_DIR:
+        yield Path(numba.config.CACHE_DIR, f"optim-{own}")
+    yield _PACKAGE / "__pycache__"
+    import platformdirs
+
+    yield platformdirs.user_cache_path("optim") / own
 
 
 def _seal(payload: bytes) -> bytes:
