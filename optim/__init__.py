@@ -1,9 +1,9 @@
 """Fast, trustworthy optimizers for CPUs."""
 
+from . import losses
 from .data.dataset import Dataset
 from .io.checkpoint import load_checkpoint, save_checkpoint
 from .io.libsvm import read_libsvm
-from .linear import losses
 from .runtime.threads import get_num_threads, set_num_threads
 from .solve.function import minimize
 from .solve.options import OptimizerOptions

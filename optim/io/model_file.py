@@ -7,7 +7,8 @@ import numpy as np
 from optim.io.archive import FilePath, read_archive, write_archive
 from optim.io.libsvm import MAX_INDEX
 from optim.linear.losses import LOSSES, Softmax
-from optim.linear.model import LinearModel, require_room
+from optim.linear.model import LinearModel
+from optim.linear.room import require_room
 from optim.runtime.checks import count
 
 

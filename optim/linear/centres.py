@@ -4,14 +4,14 @@ Beside an intercept this changes nothing but the rounding, which would otherwise
 The kernels subtract as they read, so the data is not copied.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from optim.data.dataset import Dataset, read_only
 from optim_kernels.linear.rows import Centred
 
-from .columns import column_blocks
+from .columns import Matrix, column_blocks
 
 _NEAR = 1e-3  # values that differ by less than this share have three digits in common
 _SAMPLED_PAIRS = 4  # of rows; two must be near, so that a few missing values do not matter
@@ -90,7 +90,7 @@ def _usual_ranges(part: Dataset) -> np.ndarray | None:
     return ranges
 
 
-def centred(part: Dataset, centres: np.ndarray | None) -> Any:
+def centred(part: Dataset, centres: np.ndarray | None) -> Matrix:
     """The part's matrix as the kernels take it, with `centres` taken off."""
     if centres is None:
         return part.matrix

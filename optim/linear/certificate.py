@@ -13,10 +13,10 @@ import numpy as np
 from optim_kernels.core import vectors
 
 from . import shifts
+from .curvature import EPSILON, Dual, summing_error
 from .factor import Correction, Factor
 from .problem import Point, Problem
 from .quadratic import diagonal_of
-from .sums import EPSILON, Dual, summing_error
 
 _MOST_CORRECTIONS = 4  # each gains several digits, or the step is not near the minimum
 # With no penalty and no factor, X' a cannot be brought to 0. This share of its terms counts as 0.

@@ -1,22 +1,29 @@
 """Working on some of the data's columns."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from optim.data.dataset import Dataset
 from optim.data.labels import row_weights
-from optim_kernels.linear.rows import gather_columns
+from optim_kernels.linear.rows import Centred, gather_columns
 
+if TYPE_CHECKING:
+    import scipy.sparse
+
+Matrix = np.ndarray | tuple[np.ndarray, ...] | Centred  # as the kernels take it
+# Renumbering pays where the weights outnumber a quarter of the entries, and enough of them go.
+_ENTRIES_TO_A_WEIGHT, _FEW_WEIGHTS, _MOST_USED = 4, 1000, 0.7
+_LEAST_BLOCK_ROWS = 1024  # or as many as it has columns, so that adding its product costs little
 _BLOCK_NUMBERS = 1 << 18  # enough for BLAS to be fast on, and little beside the data
 
 
-def with_matrix(dataset: Dataset, X: Any) -> Dataset:
+def with_matrix(dataset: Dataset, X: "np.ndarray | scipy.sparse.csr_array") -> Dataset:
     return Dataset(X, dataset.y, row_weights(dataset))
 
 
-def used_columns(dataset: Dataset) -> tuple[Dataset, Any]:
+def used_columns(dataset: Dataset) -> tuple[Dataset, np.ndarray | slice]:
     """Leave out the empty columns, if they would take much of the time.
 
     Also returns an index of those that stay.
@@ -24,14 +31,14 @@ def used_columns(dataset: Dataset) -> tuple[Dataset, Any]:
     if (
         dataset.is_distributed
         or not dataset.is_sparse
-        or dataset.width < dataset.entries / 4 + 1000
+        or dataset.width < dataset.entries / _ENTRIES_TO_A_WEIGHT + _FEW_WEIGHTS
     ):
         return dataset, slice(None)
     X, used = dataset.X, np.zeros(dataset.width, bool)
     indices = X.indices[: dataset.entries]
     used[indices] = used[0] = True
     columns = np.flatnonzero(used)
-    if len(columns) > 0.7 * dataset.width:
+    if len(columns) > _MOST_USED * dataset.width:
         return dataset, slice(None)
     numbers = np.empty(dataset.width, indices.dtype)  # only the pages that are written take memory
     numbers[columns] = np.arange(len(columns))
@@ -39,8 +46,12 @@ def used_columns(dataset: Dataset) -> tuple[Dataset, Any]:
     return with_matrix(dataset, type(X)(parts, (dataset.rows, len(columns)))), columns
 
 
+def rows_to_a_block(width: int) -> int:
+    return max(_BLOCK_NUMBERS // max(width, 1), min(width, _LEAST_BLOCK_ROWS))
+
+
 def column_blocks(
-    part: Dataset, matrix: Any, columns: np.ndarray, absent: float = 0.0
+    part: Dataset, matrix: Matrix, columns: np.ndarray, absent: float = 0.0
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """These columns of the part's `matrix` as dense float64, a block of rows at a time.
 
@@ -49,7 +60,7 @@ def column_blocks(
     places = np.full(part.width if part.is_sparse else 0, -1)
     if part.is_sparse:
         places[columns] = np.arange(len(columns))
-    step = max(_BLOCK_NUMBERS // max(len(columns), 1), min(len(columns), 1024))
+    step = rows_to_a_block(len(columns))
     for first in range(0, part.rows, step):
         block = np.full((min(step, part.rows - first), len(columns)), absent)
         gather_columns(matrix, first, columns, places, block)

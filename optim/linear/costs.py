@@ -1,10 +1,15 @@
 """Rough costs, in nanoseconds, by which a fit chooses its method from the data's shape.
 
 Only their ratios matter. They are fixed numbers and not timings, so that a fit repeats exactly.
+Each plain factor below is the measured time of the step that it multiplies.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
+
+from optim.data.dataset import Dataset
 
 _CALL = 30_000  # the Python around a pass
 _ROUND = 30_000_000  # a round trip to the workers of a cluster
@@ -12,6 +17,7 @@ _BLAS, _SCATTER = 0.015, 0.35  # a multiplication
 NARROW_SIDE = 200  # up to which our own product of the data with itself beats BLAS
 MAX_SIDE = 4096  # of a Hessian that is held in memory
 _SMALL_MATRIX = 1 << 20  # numbers
+_LAST_RESORT = 10.0  # times its cost
 
 
 class Shape(NamedTuple):
@@ -23,7 +29,7 @@ class Shape(NamedTuple):
     is_distributed: bool
 
     @classmethod
-    def of(cls, data: Any, outputs: int) -> "Shape":
+    def of(cls, data: Dataset, outputs: int) -> "Shape":
         return cls(
             data.rows, data.width + 1, outputs, data.entries, data.is_sparse, data.is_distributed
         )
@@ -64,7 +70,7 @@ def _factors(shape: Shape, side: int, count: int) -> float:
 
 def _reluctance(shape: Shape, numbers: float) -> float:
     """A matrix that is large beside the data is a last resort."""
-    return 1.0 if numbers <= max(_SMALL_MATRIX, shape.entries / 4) else 10.0
+    return 1.0 if numbers <= max(_SMALL_MATRIX, shape.entries / 4) else _LAST_RESORT
 
 
 def class_blocks(shape: Shape) -> float:
@@ -91,7 +97,8 @@ def working_hessian(shape: Shape, weights: int) -> float:
     return (time + _overhead(shape, weights**2)) * _reluctance(shape, weights**2 / 4)
 
 
-def column_sweep(entries: Any, outputs: int, rows: int) -> float:
+def column_sweep(shape: Shape, entries: np.ndarray) -> float:
     """Coordinate descent over columns with these numbers of entries."""
-    cells = (2 * entries).clip(max=0.5 * rows).sum()
-    return min(outputs, 2) * cells + 50 * len(entries) + 10 * outputs * rows + _CALL
+    cells = np.minimum(2 * entries, shape.rows / 2).sum()  # a dense column vectorises
+    scores = shape.outputs * shape.rows
+    return min(shape.outputs, 2) * cells + 50 * len(entries) + 10 * scores + _CALL

@@ -11,7 +11,7 @@ from optim.data.labels import labels_of, mean_label
 
 from .model import LinearModel
 
-Tally = Counter[Any]
+Tally = Counter[Any]  # by pairs of labels, or by the names of sums
 
 
 def _tally_part(part: Dataset, model: LinearModel) -> Tally:
@@ -45,7 +45,7 @@ def metrics(counts: Tally, classes: np.ndarray | None) -> dict[str, float]:
         predicted[guess] += count
     scored = classes[1:].tolist() if len(classes) == 2 else list(true | predicted)
 
-    def mean(of: Callable[[Any], float]) -> float:
+    def mean(of: Callable[[object], float]) -> float:
         return float(np.mean([counts[c, c] / of(c) if of(c) else 0.0 for c in scored]))
 
     return {

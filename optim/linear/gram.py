@@ -5,36 +5,43 @@ each call then takes a time slice of the scheduler, or several.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from optim.data.dataset import Dataset, read_only
-from optim.runtime import threads
+from optim.runtime import threads, work
 from optim.runtime.arrays import zeros
 from optim_kernels.core.lanes import LANES
 from optim_kernels.linear import gram
 from optim_kernels.step.storage import FLOAT64
 
+from .columns import Matrix, rows_to_a_block
 from .costs import NARROW_SIDE, Shape, prefers_blas
-from .sweeps import SHARED_WORK, row_cuts
+from .sweeps import row_cuts
 
-_BLAS_NUMBERS = 1 << 18  # in a block of rows
-_NARROW_NUMBERS = 4096  # likewise, to stay in the first cache
-_SCATTERED_ENTRY = 50  # the work that one entry of a sparse row stands for
+_NARROW_NUMBERS, _LEAST_NARROW_ROWS = 4096, 32  # in a block of rows, to stay in the first cache
+_TILE_NANOSECONDS, _SCATTER_NANOSECONDS = (
+    1 / 3,
+    16,
+)  # for an entry: with 16 others, and with its row
+_SUMS_OVERHEAD = 4  # each part clears and adds a matrix, so sharing pays later than usual
+_CACHED_SUMS, _MOST_PARTS = 1 << 16, 8  # more parts balance the threads, while their sums are small
 _SMALL_PRODUCT = 1 << 26  # multiplications, which take about as long as a time slice
 
 
-def weighted_gram(data: Dataset, matrix: Any, h: np.ndarray) -> np.ndarray:
+def weighted_gram(data: Dataset, matrix: Matrix, h: np.ndarray) -> np.ndarray:
     """X' diag(h) X."""
     side, as_dense = data.width + 1, prefers_blas(Shape.of(data, 1))
     if as_dense and side > NARROW_SIDE:
         return stacked_gram(data, matrix, np.flatnonzero(h > 0), lambda i: np.sqrt(h[i, None]), 1)
-    work = data.entries * (side // 16 + 1 if as_dense else _SCATTERED_ENTRY)
+    time = data.entries * (
+        _TILE_NANOSECONDS * (side // 16 + 1) if as_dense else _SCATTER_NANOSECONDS
+    )
     parts, team, h = 1, 0, read_only(np.ascontiguousarray(h))
-    if work >= 4 * SHARED_WORK:
-        parts, team = max(threads.get_num_threads(), min((1 << 16) // side**2, 8)), threads.team()
-    calls = row_cuts(data, parts, work)
+    if work.is_worth_sharing(time / _SUMS_OVERHEAD):
+        parts = max(threads.get_num_threads(), min(_CACHED_SUMS // side**2, _MOST_PARTS))
+        team = threads.team()
+    calls = row_cuts(data, parts, work.count_calls(time))
     if as_dense:
         return _narrow_gram(matrix, h, side, calls, team)
     sums = np.zeros((parts, side, side))
@@ -45,10 +52,10 @@ def weighted_gram(data: Dataset, matrix: Any, h: np.ndarray) -> np.ndarray:
 
 
 def _narrow_gram(
-    matrix: Any, h: np.ndarray, side: int, calls: list[np.ndarray], team: int
+    matrix: Matrix, h: np.ndarray, side: int, calls: list[np.ndarray], team: int
 ) -> np.ndarray:
     total, padded, parts = np.zeros((side, side)), side + -side % LANES, len(calls[0]) - 1
-    blocks = zeros((parts, max(_NARROW_NUMBERS // padded, 32), padded), FLOAT64)
+    blocks = zeros((parts, max(_NARROW_NUMBERS // padded, _LEAST_NARROW_ROWS), padded), FLOAT64)
     for cuts in calls:
         gram.narrow_gram(matrix, h, cuts, blocks, np.zeros((parts, padded, padded)), total, team)
     return total
@@ -65,14 +72,14 @@ def self_product(block: np.ndarray) -> np.ndarray:
 
 def stacked_gram(
     data: Dataset,
-    matrix: Any,
+    matrix: Matrix,
     rows: np.ndarray,
     factors: Callable[[np.ndarray], np.ndarray],
     copies: int,
 ) -> np.ndarray:
     """The sum of b b' over these rows, where b is `copies` multiples of a row, side by side."""
     side = (data.width + 1) * copies
-    step = max(_BLAS_NUMBERS // side, min(side, 1024))
+    step = rows_to_a_block(side)
     block = np.empty((min(step, len(rows)), copies, data.width + 1))
     total, is_small = np.zeros((side, side)), len(rows) * side**2 <= _SMALL_PRODUCT
     for low in range(0, len(rows), step):

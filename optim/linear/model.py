@@ -1,21 +1,16 @@
 """A fitted linear model."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from optim.data.dataset import Dataset
-from optim.runtime.checks import fits_in_memory
 
 from .columns import used_columns
 from .losses import Loss, log_softmax
 from .sweeps import scores
 
-
-def require_room(outputs: int, width: int, copies: float = 1) -> None:
-    what = f"a model of {width:,} features and {outputs:,} outputs"
-    fits_in_memory(8 * outputs * width * copies, what)
+_MOSTLY_EMPTY = 4  # columns to an entry
 
 
 @dataclass
@@ -30,8 +25,10 @@ class LinearModel:
         """One for each row, or with several outputs a row of them."""
         if dataset.width != self.coef.shape[1]:
             raise ValueError(f"X has {dataset.width} features, but the model {self.coef.shape[1]}")
-        columns: Any = slice(None)
-        if dataset.width > 4 * dataset.entries:  # else one pass is not worth the renumbering
+        columns: np.ndarray | slice = slice(None)
+        if (
+            dataset.width > _MOSTLY_EMPTY * dataset.entries
+        ):  # else one pass is not worth the renumbering
             dataset, columns = used_columns(dataset)
         x = np.vstack([self.coef.T[columns], self.intercept], dtype=np.float64)
         found = scores(dataset, x.reshape(-1), len(self.coef))

@@ -9,9 +9,10 @@ from optim.data.dataset import Dataset
 from .centres import find_centres
 from .columns import used_columns
 from .losses import Loss
-from .model import LinearModel, require_room
+from .model import LinearModel
 from .penalty import ElasticNet
 from .problem import Problem
+from .room import require_room
 
 
 def recentred(

@@ -13,11 +13,13 @@ from optim.data.dataset import Dataset
 from optim_kernels.core import vectors
 
 from .costs import Shape
+from .curvature import Curvature
 from .factor import require_finite
 from .losses import Loss, Squared
 from .penalty import ElasticNet
 from .quadratic import Quadratic, diagonal_of
-from .sums import Curvature, RowSums, require_room_to_fit
+from .room import require_room_to_fit
+from .sums import RowSums
 
 # Added to a stored matrix, whose rows are gone, so that its rounding is not taken for curvature.
 _MATRIX_ROUNDING = 1e-12

@@ -9,22 +9,27 @@ from optim.solve.result import Result
 from optim_kernels.core.vectors import centre_rows
 
 from . import costs, shifts
-from .methods.newton import Model, Newton
+from .methods.model import Model
+from .methods.newton import Newton
 from .methods.proximal import WholeHessian, WorkingSet
 from .methods.smooth import SmoothModel
 from .problem import Problem
 
 _NEWTON_ITERATIONS = 1000  # far beyond any fit that is getting somewhere
 _FEW_WEIGHTS, _SOME_WEIGHTS = 150, 1000  # whose Hessian is always cheap, and is so on tall data
+_TALL = 5  # rows to a weight
+_STEP_PRODUCTS = 100  # about what a step costs without the Hessian
 
 
 def _choose_model(problem: Problem) -> Model:
     if not problem.penalty.l1:
         return SmoothModel(problem)
     shape, size = problem.shape, problem.size
-    is_tall = shape.is_distributed or shape.rows > 5 * size
+    is_tall = shape.is_distributed or shape.rows > _TALL * size
     is_cheap = (
-        size <= _SOME_WEIGHTS and is_tall and costs.hessian(shape) < 100 * costs.product(shape)
+        size <= _SOME_WEIGHTS
+        and is_tall
+        and costs.hessian(shape) < _STEP_PRODUCTS * costs.product(shape)
     )
     if size <= _FEW_WEIGHTS or is_cheap or problem.full_quadratic:
         return WholeHessian(problem)

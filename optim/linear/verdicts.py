@@ -12,6 +12,7 @@ from .problem import Hessian, Point, Problem
 EXACT_FIT = 1e-12  # an objective this small beside the scores' own size is an exact fit
 NOISE_MARGIN = 100  # by which a sum of many rounded terms may exceed the rounding of each
 _SATURATED = 1e-6  # a row with less curvature no longer shapes the fit
+_GROWTH = 0.125  # small, since not every saturated row need gain by it
 _LEFT_OVER = 1e-12  # of the weights' squared size, after a solve that should have taken it all
 
 
@@ -91,7 +92,7 @@ def separation(
     part[(felt > 0) & (felt <= _LEFT_OVER * dot(point.x**2, others.rows_diagonal()))] = 0.0
     # The second term is what an inexact step may have left for the other rows to feel.
     level = point.value * (1 + tolerance) + 4 * abs(dot(part, others.times(part)))
-    grown, reversed_ = (problem.evaluate(point.x + times * part).value for times in (0.125, -2))
+    grown, reversed_ = (problem.evaluate(point.x + times * part).value for times in (_GROWTH, -2))
     # Among several such directions, the part need not be one that lowers the objective. That is no
     # reason to blame rounding for a stall.
     may_grow = grown <= level or (has_stalled and problem.loss.classifies)

@@ -1,23 +1,32 @@
-"""Copying some of the data's columns, and reading the copy.
+"""Copying some of the data's columns, and reading the copy."""
 
-`columns` is (starts, stops, rows, values). A column that starts past the end of `rows` is dense: it
-has a value for every row, and its loops vectorise.
-"""
-
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba.types import int64, uint64
 
-from optim_kernels.core.jit import kernel, inlined
+from optim_kernels.core.jit import inlined, kernel
 from optim_kernels.core.team import shared
 
 from .rows import entry, span
 
 
+class Columns(NamedTuple):
+    """Column j lies from `starts[j]` to `stops[j]`.
+
+    One that starts past the end of `rows` is dense: it has a value for every row, and its loops
+    vectorise.
+    """
+
+    starts: Any
+    stops: Any
+    rows: Any
+    values: Any
+
+
 @inlined
 def column(columns: Any, j: int) -> Any:
-    starts, stops, rows, values = columns
-    return rows[starts[j] : stops[j]], values[starts[j] : stops[j]]
+    start, stop = columns.starts[j], columns.stops[j]
+    return columns.rows[start:stop], columns.values[start:stop]
 
 
 def _count(part: int, X: Any, cuts: Any, counts: Any, sizes: Any) -> None:

@@ -1,16 +1,19 @@
 """Coordinate descent on a quadratic model with an L1 term, from the data's columns."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba.types import float64, uint64
 
-from optim_kernels.core.jit import SUMS, Function, helper, kernel, inlined
+from optim_kernels.core.jit import SUMS, Function, helper, inlined, kernel
 from optim_kernels.core.team import shared
 from optim_kernels.core.vectors import add_times
 from optim_kernels.penalties import soft_threshold
 
 from .columns import column
 from .rows import scattered_sum
+
+_INDEPENDENT = 1e-10  # of a step's curvature; less, once the others are taken off, is rounding
+LONGEST_JUMP = 2.0  # in steps; weights that could not reach zero in it are not watched
 
 
 @helper(forceinline=True)
@@ -20,21 +23,49 @@ def best_value(value: float, slope: float, curvature: float, l1: float) -> float
     return soft_threshold(value - slope / curvature, l1 / curvature)
 
 
-# A `model` is (columns, chosen, h, share, metric). `chosen` numbers the weights, feature by
-# feature. `h[k]` is the rows' curvature for output k; with several outputs, `share` is 1 over the
-# sum of a row's h.
-#
-# A `state` is a change of the chosen weights, followed by the change of each output's scores, and
-# with several outputs by that of their mean under the row's probabilities. The model's curvature
-# between two states is their product weighted by `metric`.
+class ColumnModel(NamedTuple):
+    """The curvature of some weights, from their columns.
+
+    A `state` is a change of those weights, followed by the change of each output's scores, and with
+    several outputs by that of their mean under the row's probabilities. The curvature between two
+    states is their product weighted by `metric`.
+    """
+
+    columns: Any
+    chosen: Any  # numbers the weights, feature by feature
+    h: Any  # for each output, the rows' curvature
+    own: Any  # likewise, the diagonals of the rows' Hessians
+    share: Any  # with several outputs, 1 over the sum of a row's h
+    metric: Any
+
+
+class Terms(NamedTuple):
+    """For each weight."""
+
+    slopes: Any
+    curvatures: Any
+    l1: Any
+
+
+class _Parts(NamedTuple):
+    """Of one weight's column and output."""
+
+    rows: Any
+    values: Any
+    h: Any
+    own: Any
+    share: Any
+    scores: Any
+    mean: Any
 
 
 @inlined
 def _parts(model: Any, c: int, state: Any) -> Any:
-    columns, chosen, h, share, _ = model
+    chosen, h = model.chosen, model.h
     k, size = chosen[c] % len(h), h.shape[1]
-    rows, values = column(columns, chosen[c] // len(h))
-    return rows, values, h[k], share, state[len(chosen) + k * size :], state[len(chosen) + h.size :]
+    rows, values = column(model.columns, chosen[c] // len(h))
+    scores, mean = state[len(chosen) + k * size :], state[len(chosen) + h.size :]
+    return _Parts(rows, values, h[k], model.own[k], model.share, scores, mean)
 
 
 def _for_each_kind(loop: Function) -> Any:
@@ -43,7 +74,7 @@ def _for_each_kind(loop: Function) -> Any:
 
     def run(model: Any, c: int, state: Any, number: float) -> float:
         parts = _parts(model, c, state)
-        is_dense, has_mean = len(parts[0]) == 0, len(parts[3]) > 0
+        is_dense, has_mean = len(parts.rows) == 0, len(parts.share) > 0
         if is_dense:
             return loop(parts, number, True, True) if has_mean else loop(parts, number, True, False)
         return loop(parts, number, False, True) if has_mean else loop(parts, number, False, False)
@@ -53,19 +84,19 @@ def _for_each_kind(loop: Function) -> Any:
 
 @helper(forceinline=True, fastmath={"contract"})
 def _slope_term(parts: Any, at: Any, i: Any, has_mean: bool) -> float:
-    _, values, h, _, u, mean = parts
-    return values[at] * h[i] * (u[i] - mean[i] if has_mean else u[i])
+    change = parts.scores[i] - parts.mean[i] if has_mean else parts.scores[i]
+    return parts.values[at] * parts.h[i] * change
 
 
 @scattered_sum
 def _sparse_slope(arguments: Any, at: Any) -> float:
     parts, has_mean = arguments
-    return _slope_term(parts, at, uint64(parts[0][at]), has_mean)
+    return _slope_term(parts, at, uint64(parts.rows[at]), has_mean)
 
 
 @_for_each_kind
 def _rows_slope(parts: Any, total: float, is_dense: bool, has_mean: bool) -> float:
-    length = uint64(len(parts[1]))
+    length = uint64(len(parts.values))
     if not is_dense:
         return total + _sparse_slope((parts, has_mean), uint64(0), length)
     for i in range(length):
@@ -75,10 +106,10 @@ def _rows_slope(parts: Any, total: float, is_dense: bool, has_mean: bool) -> flo
 
 @_for_each_kind
 def _rows_shift(parts: Any, change: float, is_dense: bool, has_mean: bool) -> float:
-    rows, values, h, share, u, mean = parts
+    rows, values, h, _, share, scores, mean = parts
     for at in range(uint64(len(values))):
         i, step = at if is_dense else uint64(rows[at]), change * values[at]
-        u[i] += step
+        scores[i] += step
         if has_mean:
             mean[i] += step * h[i] * share[i]
     return change
@@ -86,18 +117,17 @@ def _rows_shift(parts: Any, change: float, is_dense: bool, has_mean: bool) -> fl
 
 @_for_each_kind
 def _rows_curvature(parts: Any, total: float, is_dense: bool, has_mean: bool) -> float:
-    rows, values, h, share, _, _ = parts
+    rows, values = parts.rows, parts.values
     for at in range(uint64(len(values))):
         i = at if is_dense else uint64(rows[at])
-        own = h[i] * max(1 - h[i] * share[i], 0.0) if has_mean else h[i]
-        total += float64(values[at]) ** 2 * own
+        total += float64(values[at]) ** 2 * parts.own[i]
     return total
 
 
 @helper
 def _curvature_times(model: Any, c: int, state: Any) -> float:
     """Entry c of the Hessian times the state's weights."""
-    return _rows_slope(model, c, state, model[-1][c] * state[c])
+    return _rows_slope(model, c, state, model.metric[c] * state[c])
 
 
 @helper
@@ -106,7 +136,7 @@ def _shift(model: Any, c: int, change: float, state: Any) -> None:
 
 
 def _curvature_part(part: int, model: Any, cuts: Any, out: Any) -> None:
-    metric = model[-1]
+    metric = model.metric
     for c in range(cuts[part], cuts[part + 1]):
         out[c] = _rows_curvature(model, c, metric, metric[c])
 
@@ -147,8 +177,9 @@ def _sparse_product(arguments: Any, at: Any) -> float:
 
 def _product_part(part: int, model: Any, cuts: Any, state: Any, out: Any) -> None:
     for c in range(cuts[part], cuts[part + 1]):
-        rows, values, _, _, slopes, _ = _parts(model, c, state)
-        total = model[-1][c] * state[c]
+        parts = _parts(model, c, state)
+        rows, values, slopes = parts.rows, parts.values, parts.scores
+        total = model.metric[c] * state[c]
         if len(rows):
             total += _sparse_product((rows, values, slopes), uint64(0), uint64(len(rows)))
         else:
@@ -166,7 +197,7 @@ def hessian_times(model: Any, cuts: Any, v: Any, states: Any, out: Any, team: in
     _shift_parts(team, len(states), (model, cuts, v, states))
     for part in range(1, len(states)):
         add_times(states[0], 1.0, states[part])
-    _, chosen, h, share, _ = model
+    chosen, h, share = model.chosen, model.h, model.share
     mean = states[0][len(chosen) + h.size :]
     for k in range(len(h)):  # the changes of the scores become those of the slopes
         scores, own = states[0][len(chosen) + k * h.shape[1] :], h[k]
@@ -187,7 +218,7 @@ def curvature_between(metric: Any, a: Any, b: Any) -> float:
 def _slope_along(model: Any, terms: Any, x: Any, state: Any, direction: Any) -> float:
     """Weights that are zero count as free to move, since the search stops them at once."""
     slopes, _, l1 = terms
-    total = curvature_between(model[-1], state, direction)
+    total = curvature_between(model.metric, state, direction)
     for c in range(len(x)):
         total += direction[c] * (slopes[c] + (l1[c] if x[c] > 0 else -l1[c] if x[c] < 0 else 0.0))
     return total
@@ -202,7 +233,7 @@ def extrapolate(
     `basis[newest]` is the state before the last sweep. It becomes that sweep's step, orthonormal
     under the curvature to the other rows.
     """
-    new, metric, l1 = basis[newest], model[-1], terms[2]
+    new, metric, l1 = basis[newest], model.metric, terms.l1
     for i in range(len(new)):
         new[i], out[i] = state[i] - new[i], 0.0
     for c in range(len(x)):
@@ -213,7 +244,7 @@ def extrapolate(
         if b != newest:
             add_times(new, -curvature_between(metric, new, basis[b]), basis[b])
     rest = curvature_between(metric, new, new)
-    scale = rest**-0.5 if rest > 1e-10 * whole > 0 else 0.0
+    scale = rest**-0.5 if rest > _INDEPENDENT * whole > 0 else 0.0
     for i in range(len(new)):
         new[i] *= scale
     for b in range(len(basis)):
@@ -228,7 +259,7 @@ def search_path(model: Any, terms: Any, x: Any, state: Any, direction: Any, orde
     """
     slopes, curvatures, l1 = terms
     slope = _slope_along(model, terms, x, state, direction)
-    curvature = curvature_between(model[-1], direction, direction)
+    curvature = curvature_between(model.metric, direction, direction)
     t = 0.0  # the point is always state + t * direction
     for c in order:
         speed = direction[c]
@@ -246,6 +277,6 @@ def search_path(model: Any, terms: Any, x: Any, state: Any, direction: Any, orde
             _shift(model, c, -x[c], state)
         x[c] = direction[c] = 0.0
     if slope < 0 < curvature:
-        t = min(t - slope / curvature, 2.0)
+        t = min(t - slope / curvature, LONGEST_JUMP)
     add_times(state, t, direction)
     add_times(x, t, direction)

@@ -6,7 +6,7 @@ from typing import Any
 from numba.types import int64, uint64
 
 from optim_kernels.core import lanes
-from optim_kernels.core.jit import helper, kernel, inlined
+from optim_kernels.core.jit import helper, inlined, kernel
 from optim_kernels.core.lanes import LANES
 from optim_kernels.core.team import shared
 

@@ -12,7 +12,7 @@ from numba import types
 from numba.types import float64, uint64
 
 from optim_kernels.core.elementary import difference
-from optim_kernels.core.jit import Function, by_type, helper, kernel, inlined
+from optim_kernels.core.jit import Function, by_type, helper, inlined, kernel
 
 
 class Centred(NamedTuple):

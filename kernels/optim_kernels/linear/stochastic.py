@@ -1,8 +1,4 @@
-"""Mini-batches of a linear model, a row at a time.
-
-`model` is (matrix, weights, scores, stage, job, features, outputs, stride). The weights are flat,
-feature by feature, and end in the intercepts if there are any.
-"""
+"""Mini-batches of a linear model, a row at a time."""
 
 import functools
 from typing import Any, NamedTuple
@@ -16,13 +12,17 @@ from optim_kernels.solve.epochs import compiled_epoch
 
 from .rows import entry, is_dense, row_times, span
 
+_AHEAD = 2  # rows, which hides a fetch from memory
+_CACHE_LINE, _PREFETCHED_BYTES = 64, 512  # by then the hardware follows a dense row
+_LEAST_SCALE = 1e-6  # of the shared factor; dividing by less would cost the updates their digits
+
 
 @by_type
 def _prefetch_row(X: Any, i: Any) -> Any:
     """Rows come in random order, so the hardware cannot guess the next."""
 
     def dense(X: Any, i: int) -> None:
-        for line in range(0, min(X.shape[1] * X.itemsize, 512), 64):
+        for line in range(0, min(X.shape[1] * X.itemsize, _PREFETCHED_BYTES), _CACHE_LINE):
             prefetch(X.ctypes.data + i * X.strides[0] + line)
 
     def sparse(X: Any, i: int) -> None:
@@ -32,6 +32,17 @@ def _prefetch_row(X: Any, i: Any) -> Any:
             prefetch(indices.ctypes.data + k * indices.itemsize)
 
     return dense if is_dense(X) else sparse
+
+
+class LinearRows(NamedTuple):
+    matrix: Any
+    weights: Any  # flat, feature by feature, and then any intercepts
+    scores: Any  # scratch
+    stage: int
+    job: int
+    features: int
+    outputs: int
+    stride: int
 
 
 class Kernels(NamedTuple):
@@ -45,7 +56,7 @@ def stochastic_kernels(single: bool) -> Kernels:
     @helper(variant=single, forceinline=True, **SUMS)
     def slopes_of_row(model: Any, i: int, scale: float, z: Any) -> float:
         """Fill `z` with the row's slopes at weights `scale` times those stored; return its loss."""
-        X, w, _, stage, job, features, outputs, _ = model
+        X, w, features, outputs = model.matrix, model.weights, model.features, model.outputs
         outputs = 1 if single else outputs
         for c in range(outputs):
             total, column = 0.0, w[c:]
@@ -58,11 +69,11 @@ def stochastic_kernels(single: bool) -> Kernels:
             z[c] = scale * total + (
                 column[features * outputs] if len(w) > features * outputs else 0
             )
-        return from_bits(call(stage, (job, i, 1, z.ctypes.data)))
+        return from_bits(call(model.stage, (model.job, i, 1, z.ctypes.data)))
 
     @helper(variant=single, forceinline=True, **SUMS)
     def add_row(model: Any, i: int, z: Any, factor: float, intercept_factor: float, g: Any) -> None:
-        X, w, _, _, _, features, outputs, _ = model
+        X, w, features, outputs = model.matrix, model.weights, model.features, model.outputs
         outputs = 1 if single else outputs
         for c in range(outputs):
             slope, column = factor * z[c], g[c:]
@@ -77,9 +88,9 @@ def stochastic_kernels(single: bool) -> Kernels:
 
     @kernel(variant=single)
     def add_rows(model: Any, order: Any, low: int, high: int, factor: float, g: Any) -> Any:
-        losses, z = 0.0, model[2]
+        losses, z = 0.0, model.scores
         for position in range(low, high):
-            _prefetch_row(model[0], order[min(position + 2, len(order) - 1)])
+            _prefetch_row(model.matrix, order[min(position + _AHEAD, len(order) - 1)])
             losses += slopes_of_row(model, order[position], 1.0, z)
             add_row(model, order[position], z, factor, factor, g)
         return losses, 0
@@ -98,14 +109,15 @@ def stochastic_kernels(single: bool) -> Kernels:
         L2 shrinks a factor that all weights share. L1 adds to a threshold that is `owed`, and a
         feature pays what it owes when a row next touches it. `scores` has room for a batch.
         """
-        X, w, scores, _, _, features, outputs, stride = model
+        X, w, scores = model.matrix, model.weights, model.scores
+        features, outputs, stride = model.features, model.outputs, model.stride
         kept, threshold = shrinks
         scale, owed, losses = 1.0, 0.0, 0.0
         for low in range(0, len(order), size):
             rows = min(size, len(order) - low)
             for r in range(rows):
                 i = order[low + r]
-                _prefetch_row(X, order[min(low + r + 2, len(order) - 1)])
+                _prefetch_row(X, order[min(low + r + _AHEAD, len(order) - 1)])
                 if threshold > 0:
                     for k in range(*span(X, i)):
                         catch_up(w, int64(entry(X, i, k)[0]), outputs, owed, paid)
@@ -115,7 +127,7 @@ def stochastic_kernels(single: bool) -> Kernels:
             for r in range(rows):
                 step = -rate / rows
                 add_row(model, order[low + r], scores[r * stride :], step / scale, step, w)
-            if scale < 1e-6 or low + size >= len(order):
+            if scale < _LEAST_SCALE or low + size >= len(order):
                 for j in range(features if threshold > 0 else 0):
                     catch_up(w, j, outputs, owed, paid)
                     paid[j] = 0.0

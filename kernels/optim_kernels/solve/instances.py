@@ -7,7 +7,7 @@ import numba
 from numba import types
 from numba.extending import is_jitted, overload
 
-from optim_kernels.core.jit import Function, kernel, inlined
+from optim_kernels.core.jit import Function, inlined, kernel
 from optim_kernels.core.team import shared
 
 from .epochs import compiled_epoch

@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import types
 
-from optim_kernels.core.jit import SUMS, helper, kernel, inlined
+from optim_kernels.core.jit import SUMS, helper, inlined, kernel
 from optim_kernels.core.memory import as_bits, from_bits
 from optim_kernels.core.team import shared
 from optim_kernels.penalties import least_slope

@@ -10,6 +10,8 @@ from optim_kernels.core import vectors
 
 from ..factor import Linear
 
+_USUAL_REDUCTION = 1e-3  # a rough step does as well, until Newton's own error is smaller
+
 
 class Iterate(NamedTuple):
     products: int
@@ -23,7 +25,7 @@ class Iterate(NamedTuple):
     def is_enough(self, effort: float) -> bool:
         """Whether as many products again would add little (Nash and Sofer, 1990)."""
         is_slowing = self.reduction <= 1 and effort * self.products * self.gain <= self.decrease / 2
-        return is_slowing or self.reduction <= 1e-3 / effort
+        return is_slowing or self.reduction <= _USUAL_REDUCTION / effort
 
 
 class Solution(NamedTuple):

@@ -2,50 +2,50 @@
 
 import numpy as np
 
-from optim.runtime import threads
+from optim.runtime import threads, work
 from optim.runtime.arrays import NOTHING
 from optim_kernels.core.vectors import dot
 from optim_kernels.linear import coordinate
+from optim_kernels.linear.columns import Columns
 
-from ..sweeps import SHARED_WORK
+from ..curvature import Curvature
 from .l1_models import Lasso, Minimum
 
+_ENTRY_NANOSECONDS = 0.4
+_RARE_SHARE = 0.2  # of all entries, in the rarest features
 _REMEMBERED_SWEEPS = 4
 _SMALL_GAIN = 0.3  # of the decrease so far, from as many sweeps again
 
 
 class ColumnHessian:
-    """The Hessian of the `chosen` variables: that of their `columns`, plus a `ridge`.
-
-    `h` is the rows' curvature for each output.
-    """
+    """The Hessian of the `chosen` variables: that of their `columns`, plus a `ridge`."""
 
     def __init__(
-        self, columns: tuple[np.ndarray, ...], chosen: np.ndarray, h: np.ndarray, ridge: np.ndarray
+        self, columns: Columns, chosen: np.ndarray, rows: Curvature, ridge: np.ndarray
     ) -> None:
+        h, own = rows.by_output()
         share = 1 / np.maximum(h.sum(axis=0), np.finfo(float).tiny) if len(h) > 1 else NOTHING
         self._metric = np.concatenate([ridge, h.ravel(), -1 / share])
-        self._arrays = columns, chosen, h, share, self._metric
-        starts, stops = columns[:2]
-        self._entries = stops[chosen // len(h)] - starts[chosen // len(h)]
-        self.diagonal = np.empty(len(chosen))
+        self._model = coordinate.ColumnModel(columns, chosen, h, own, share, self._metric)
+        features = chosen // len(h)
+        self._entries = columns.stops[features] - columns.starts[features]
         ends = np.cumsum(self._entries)
-        parts = min(threads.get_num_threads(), ends[-1] // (SHARED_WORK + len(self._metric)) + 1)
+        parts = work.threads_for(_ENTRY_NANOSECONDS * ends[-1], each_costs=len(self._metric))
         self._cuts, self._team = np.array([0, len(ends)]), 0
         if parts > 1:
             firsts = ends.searchsorted(np.arange(parts) * (ends[-1] / parts))
             self._cuts, self._team = np.append(firsts, len(ends)), threads.team()
-        self._states = np.empty((parts, len(self._metric)))
-        coordinate.column_curvatures(self._arrays, self._cuts, self.diagonal, self._team)
+        self._states, self.diagonal = np.empty((parts, len(self._metric))), np.empty(len(chosen))
+        coordinate.column_curvatures(self._model, self._cuts, self.diagonal, self._team)
 
     def times(self, v: np.ndarray) -> np.ndarray:
         product = np.empty(len(v))
-        coordinate.hessian_times(self._arrays, self._cuts, v, self._states, product, self._team)
+        coordinate.hessian_times(self._model, self._cuts, v, self._states, product, self._team)
         return product
 
     def descend(self, lasso: Lasso, effort: float, budget: float) -> tuple[Minimum, int]:
         """Each sweep ends with a jump to the best mix of the last few. Also returns the sweeps."""
-        rows, terms = self._arrays, (lasso.slopes, self.diagonal, lasso.l1)
+        rows, terms = self._model, coordinate.Terms(lasso.slopes, self.diagonal, lasso.l1)
         x, order = lasso.start.copy(), _sweep_order(self._entries)
         state, direction = np.zeros((2, len(self._metric)))
         basis = np.zeros((_REMEMBERED_SWEEPS, len(state)))
@@ -56,7 +56,11 @@ class ColumnHessian:
             coordinate.descend_columns(rows, terms, order, x, state)
             coordinate.extrapolate(rows, terms, x, state, basis[:sweeps], newest, direction)
             speeds = direction[: len(x)]
-            is_stopping = (x * speeds <= 0) & (abs(x) < 2 * abs(speeds)) & (lasso.l1 > 0)
+            is_stopping = (
+                (x * speeds <= 0)
+                & (abs(x) < coordinate.LONGEST_JUMP * abs(speeds))
+                & (lasso.l1 > 0)
+            )
             (stopping,) = is_stopping.nonzero()
             arrivals = np.argsort(-x[stopping] / speeds[stopping])
             coordinate.search_path(rows, terms, x, state, direction, stopping[arrivals])
@@ -73,6 +77,6 @@ class ColumnHessian:
 def _sweep_order(entries: np.ndarray) -> np.ndarray:
     """Rare features cost little and settle slowly, so a sweep visits them more often."""
     random, rising = np.random.default_rng(0), np.argsort(entries)
-    rare = rising[: np.cumsum(entries[rising]).searchsorted(entries.sum() / 5)]
+    rare = rising[: np.cumsum(entries[rising]).searchsorted(_RARE_SHARE * entries.sum())]
     visits = [rising] + [rare, rare] * (len(rare) > len(rising) / 2)
     return np.concatenate([random.permutation(some) for some in visits])

@@ -1,8 +1,6 @@
 """Newton's method: minimise a quadratic model, search along the step, and stop on a proof."""
 
 import math
-from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,44 +10,20 @@ from optim_kernels.core.vectors import dot
 
 from .. import verdicts
 from ..certificate import Certificate, Step, certify, rounding_loss
+from ..curvature import EPSILON, summing_error
 from ..problem import Point, Problem
-from ..sums import EPSILON, summing_error
+from .model import LastStep, Model
 from .search import l1_change, search
 
 LEAST_TOLERANCE = 1e-12  # the sums over the rows are no more exact than this
-_LEAST_DAMPING = 1e-12
+_LEAST_DAMPING = 1e-12  # keeps a step along the flat parts of a loss finite
+# As in Levenberg and Marquardt's method, and faster once only the proof is missing.
+_AFTER_SHORT_STEP, _AFTER_FULL_STEP, _NEAR_THE_END = 4.0, 0.25, 0.01
 _NEGLIGIBLE = 1e-4  # of the goal, even if the curvature has grown since
 # An iteration makes progress if it sets a record by these shares. Near the limit of precision,
 # slopes would lead on for ever.
 _LOWER_VALUE, _LOWER_GRADIENT, _PATIENCE = 1e-12, 0.1, 12
-
-
-class LastStep(NamedTuple):
-    """What a model may learn from."""
-
-    length: float = 1.0  # that the search took
-    slope_left: float = math.nan  # as a share of the first; 0 if the model was right
-    decrease: float = math.inf  # that the model promised, as a share of the objective
-    effort: float = 1.0  # how much further than usual an iterative solve should go
-
-    @property
-    def was_off(self) -> bool:
-        """Whether the model has missed the minimum along its own step."""
-        return self.length != 1 or self.effort > 1 or abs(self.slope_left) > 0.5
-
-
-FIRST_STEP = LastStep()
-
-
-class Model(ABC):
-    """A way to minimise the quadratic model of the objective, with its L1 term."""
-
-    forms_hessian = False  # at every point
-    holds_back = False  # whether its last step was short on purpose
-
-    @abstractmethod
-    def minimise(self, point: Point, goal: float, last: LastStep) -> Step:
-        """If the decrease is within `goal`, the step must be exact enough to prove that gap."""
+_FAILED_SEARCH = 4  # idle iterations that it counts as
 
 
 class Newton(Method):
@@ -59,7 +33,7 @@ class Newton(Method):
         super().__init__(problem, x, max(tolerance, LEAST_TOLERANCE))  # type: ignore[arg-type]
         self.problem, self._model = problem, model
         self.damping = 1.0
-        self._last = FIRST_STEP
+        self._last = LastStep()
         self._bound = Certificate(math.inf)
         self._rounding = 0.0
         self._verdict: Stop | None = None
@@ -124,10 +98,11 @@ class Newton(Method):
             self.problem, self._evaluate, self.point, step.direction, not self._model.holds_back
         )
         if move is None:  # it is tried again, as the model may have a better way by then
-            self._idle += _PATIENCE // 3
+            self._idle += _FAILED_SEARCH
             self._move_to(self.point)
             return
-        self._learn(step, move.length, move.slope_left)
+        decrease = step.decrease / abs(self.point.value) if self.point.value else math.inf
+        self._last = self._last.followed_by(move.length, move.slope_left, decrease)
         rise = max(move.point.value - self.point.value, 0.0)
         self._bound = self._bound._replace(gap=self._bound.gap + rise)
         self._move_to(move.point)
@@ -172,7 +147,7 @@ class Newton(Method):
 
     def separation(self, has_stalled: bool = False) -> Stop | None:
         def step_from(point: Point) -> np.ndarray:
-            return self._model.minimise(point, math.inf, FIRST_STEP).direction
+            return self._model.minimise(point, math.inf, LastStep()).direction
 
         return verdicts.separation(self.problem, self.point, self.tolerance, step_from, has_stalled)
 
@@ -202,18 +177,9 @@ class Newton(Method):
     def _adapt_damping(self, step: Step) -> None:
         """Flat parts of a loss need curvature while steps overshoot, and a proof needs none."""
         if self.problem.loss.has_flat_parts:
-            is_near = step.decrease <= self._goal
-            factor = 4.0 if self._last.length < 1 else 0.01 if is_near else 0.25
+            factor = _NEAR_THE_END if step.decrease <= self._goal else _AFTER_FULL_STEP
+            factor = _AFTER_SHORT_STEP if self._last.length < 1 else factor
             self.damping = min(max(self.damping * factor, _LEAST_DAMPING), 1.0)
-
-    def _learn(self, step: Step, length: float, slope_left: float) -> None:
-        decrease = step.decrease / abs(self.point.value) if self.point.value else math.inf
-        effort = self._last.effort
-        if length < 1:
-            effort = 1.0
-        elif abs(slope_left) < 0.1 and self._last.decrease / 2 < decrease < math.inf:
-            effort = min(4 * effort, 1e3)  # the model is right, but its solve was ended too early
-        self._last = LastStep(length, slope_left, decrease, effort)
 
     def _is_idle(self) -> bool:
         """Whether the last iterations have all failed to set a record."""

@@ -18,7 +18,9 @@ _MOST_PRODUCTS = 2000
 _SHORTENINGS = 0.25 ** np.arange(20)
 
 
-class Curvature(NamedTuple):
+class Products(NamedTuple):
+    """A matrix that is known by its products, its diagonal and perhaps one block."""
+
     times: Linear
     diagonal: np.ndarray
     stiff: Block | None = None
@@ -33,7 +35,7 @@ class Target(NamedTuple):
 
 
 def by_products(
-    curvature: Curvature, lasso: Lasso, x: np.ndarray, target: Target, budget: float
+    curvature: Products, lasso: Lasso, x: np.ndarray, target: Target, budget: float
 ) -> tuple[Minimum, int]:
     """Conjugate gradients from `x`, with each change of signs as a restart.
 
@@ -70,7 +72,7 @@ def by_products(
 class _Orthant:
     """Where the weights keep their signs, and zeros that want to move take theirs."""
 
-    def __init__(self, curvature: Curvature, lasso: Lasso, target: Target) -> None:
+    def __init__(self, curvature: Products, lasso: Lasso, target: Target) -> None:
         self._times, self._lasso, self._target = curvature.times, lasso, target
         self._signs = np.sign(lasso.start) * (lasso.l1 > 0)
         self._is_held = (self._signs == 0) & (lasso.l1 > 0)

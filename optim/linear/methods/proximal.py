@@ -12,8 +12,8 @@ from ..problem import Point, Problem
 from . import l1_models
 from .coordinate import ColumnHessian
 from .l1_models import Lasso, Minimum
-from .newton import FIRST_STEP, LastStep, Model
-from .orthants import Curvature, Target, by_products
+from .model import LastStep, Model
+from .orthants import Products, Target, by_products
 from .stiff import Block, block_of, stiff_variables
 from .working_columns import WorkingColumns
 
@@ -21,13 +21,13 @@ _FIRST_WORKING_SET, _GROWTH = 200, 3  # zeros that may join, at first and for ea
 # Shares of l1. A zero whose slope is above the first may be tipped over by the next step, and one
 # above the second by a later step.
 _NEXT_TO_MOVE, _SOON_TO_MOVE = 0.98, 0.6
-_MOST_SWEEPS, _LATE_SWEEPS = 1000, 3
+_MOST_SWEEPS, _LATE_SWEEPS = 1000, 3  # to a step, before and after the signs are found
 _FEWEST_PRODUCTS = 30  # that conjugate gradients need to be worth a try
 _COLUMN_COST = 5  # of copying a column, in entries
 _PRODUCT_SHARE = 0.4  # of the cost of a sweep
 _FIRST_PROXIMITY = 0.3  # holds a weight's step to about three units of score
 _SIGNS_FOUND, _NEAR, _SETTLED = 1e-3, 1e-4, 1e-9  # decreases, as shares of the objective
-_HELD_BACK = 0.6  # of the slope, left after a step
+_HELD_BACK, _RELAXING = 0.6, 1 / 3  # after a step that leaves this share of the slope, relax
 _SLOPES_SHARE = 0.5  # of the gap, for what a step's slopes lack
 
 
@@ -85,6 +85,7 @@ class WorkingSet(Model):
             self._columns = WorkingColumns(problem.dataset, problem.rows.matrix)
         self._proximity = _FIRST_PROXIMITY * problem.loss.saturates
         self._stiff: np.ndarray | None = None
+        self._is_first_step = True
         self._spent = 0.0  # on the last step that did without the Hessian
 
     def _stiff_variables(self, point: Point) -> np.ndarray | None:
@@ -111,8 +112,8 @@ class WorkingSet(Model):
 
     def minimise(self, point: Point, goal: float, last: LastStep) -> Step:
         problem = self._problem
-        if last is FIRST_STEP:
-            self._stiff = self._stiff_variables(point)
+        if self._is_first_step:
+            self._stiff, self._is_first_step = self._stiff_variables(point), False
         chosen, is_complete = self._choose(point, self._stiff)
         lasso = Lasso(point.x[chosen], point.gradient[chosen], self._l1[chosen])
         proximal = self._proximal_term(chosen, lasso, last)
@@ -146,14 +147,14 @@ class WorkingSet(Model):
 
     def _iterate(self, sub: _Subproblem, last: LastStep, price: float) -> Minimum | None:
         """Minimise without the Hessian, or give None if that would cost more than its `price`."""
-        problem, columns, (point, chosen, lasso) = self._problem, self._columns, sub[:3]
+        problem, columns = self._problem, self._columns
+        point, chosen, lasso = sub.point, sub.chosen, sub.lasso
         x, spent, ridge = lasso.start, 0.0, problem.diagonal[chosen] + sub.proximal
         features = chosen // problem.outputs
         if columns and self._stiff is None and columns.can_hold(features):
             self._copy(columns, point, features)
-            h = np.ascontiguousarray(point.hessian.rows.of_rows.T)
-            copy = ColumnHessian(columns.arrays, chosen, h, ridge)
-            sweep = costs.column_sweep(columns.entries[features], *h.shape)
+            copy = ColumnHessian(columns.held, chosen, point.hessian.rows, ridge)
+            sweep = costs.column_sweep(problem.shape, columns.entries[features])
             # Sweeps are faster to find the signs, and conjugate gradients to make the slopes exact.
             most = _LATE_SWEEPS if last.decrease < _SIGNS_FOUND else _MOST_SWEEPS
             found, sweeps = copy.descend(lasso, sub.target.effort, min(price / sweep, most))
@@ -161,10 +162,10 @@ class WorkingSet(Model):
             if found.decrease > sub.target.goal and sweeps < most:
                 return found
             x, product = found.x, _PRODUCT_SHARE * sweep
-            curvature = Curvature(copy.times, copy.diagonal)
+            curvature = Products(copy.times, copy.diagonal)
         else:
             diagonal, product = point.hessian.rows_diagonal(), costs.product(problem.shape)
-            curvature = Curvature(sub.times, diagonal[chosen] + ridge, self._stiff_block(sub))
+            curvature = Products(sub.times, diagonal[chosen] + ridge, self._stiff_block(sub))
             lasso = lasso._replace(slopes=_slopes(problem, point)[chosen])
         budget = (price - spent) / product
         if budget < _FEWEST_PRODUCTS:
@@ -190,7 +191,7 @@ class WorkingSet(Model):
         elif last.decrease < _NEAR:  # where it would only slow the steps
             self._proximity = 0.0
         elif last.slope_left > _HELD_BACK:
-            self._proximity /= 3
+            self._proximity *= _RELAXING
         self.holds_back = self._proximity > 0
         sizes = self._columns.sizes[chosen // self._problem.outputs]
         if self._stiff is not None:

@@ -11,6 +11,8 @@ from ..factor import Factor
 from ..problem import Problem
 
 _MOST_ROWS = 500  # beyond which their products with each other cost more than the fit
+_WIDE = 4  # features to a row, from which the small problem is much smaller
+_LEAST_DENSITY = 0.25  # since the rows are made dense
 _BLOCK_NUMBERS = 1 << 19
 
 
@@ -18,8 +20,10 @@ def suits(problem: Problem) -> bool:
     data, penalty = problem.dataset, problem.penalty
     if penalty.l1 or not penalty.l2 or problem.quadratic or problem.centres is not None:
         return False
-    is_dense_enough = data.rows * data.width <= max(4 * data.entries, _BLOCK_NUMBERS // 2)
-    is_wide = data.rows <= min(_MOST_ROWS, data.width // 4)
+    is_dense_enough = data.rows * data.width <= max(
+        data.entries / _LEAST_DENSITY, _BLOCK_NUMBERS // 2
+    )
+    is_wide = data.rows <= min(_MOST_ROWS, data.width // _WIDE)
     return is_dense_enough and is_wide and not data.is_distributed
 
 

@@ -21,7 +21,9 @@ _WORST_ROUNDING = 1e-4  # likewise, in a model that float64 can barely hold
 # On an exponential tail a Newton step leaves 1 / e of the slope, and longer steps pay.
 _TAIL = 0.35
 _LONGEST_TAIL = 256  # steps, after which exp gives 0; a longer step must lower the value too
-_WALL = 10  # times the slope on the other side
+_STEEP = 10  # times the slope on the other side
+_AFTER_OVERFLOW = 0.1  # of the length; each further overflow squares it
+_NEAR_HIGH = 0.9  # of a bracket, so that it always shrinks
 _LOST, _NEAR_LOW = (
     1e-12,
     1e-3,
@@ -92,12 +94,14 @@ def _between(low: _Trial, high: _Trial) -> float:
     """Where the two tangents meet, which finds a kink at once."""
     width = high.length - low.length
     if not high.slope > low.slope:  # an overflow, which says nothing of how far off it is
-        return low.length + width * (0.5 if low.length else min(0.1, high.length))
+        return low.length + width * (0.5 if low.length else min(_AFTER_OVERFLOW, high.length))
     meeting = (high.slope * width - (high.value - low.value)) / (high.slope - low.slope)
     if not meeting > _LOST * width:
         return low.length + _NEAR_LOW * width
-    # On an exponential wall the tangents meet just before the high end, trial after trial.
-    return low.length + min(meeting, width * (0.5 if high.slope > -_WALL * low.slope else 0.9))
+    # On a steep exponential the tangents meet just before the high end, trial after trial.
+    return low.length + min(
+        meeting, width * (0.5 if high.slope > -_STEEP * low.slope else _NEAR_HIGH)
+    )
 
 
 def _extend(

@@ -8,20 +8,23 @@ from optim_kernels.core import vectors
 
 from .. import costs, shifts
 from ..certificate import Step, balance
+from ..curvature import EPSILON
 from ..factor import Factor, Linear
 from ..problem import Point, Problem
 from ..quadratic import diagonal_of
-from ..sums import EPSILON
 from . import preconditioners
 from .conjugate import Iterate, conjugate_gradients
-from .newton import LastStep, Model
+from .model import LastStep, Model
 
 _CHEAP_HESSIAN = 200_000  # nanoseconds, which buy the most exact weights
 # In products with the Hessian.
 _FIRST_CREDIT, _LEAST_CREDIT = 12, 3  # what the first step, and any step, would cost at the least
 _LEAST_BUDGET, _MOST_BUDGET = 10, 1000  # of one solve
 _DEEP_REDUCTION = 1e-12  # of the squared residual, where no ridge says what is enough
+_NEAR = 0.9  # of the goal; a larger decrease leaves no room for the residual
+_RESIDUAL_SHARE = 0.75  # of that room, the rest being for the intercepts and for rounding
 _LAST_EFFORT = 8.0  # the last step sets how exact the weights are
+_FAR_WITHIN = 1e-2  # of the goal, where they are exact enough already
 _LAST_BUT_ONE = 1e-5  # a decrease, as a share of the objective
 
 
@@ -84,16 +87,20 @@ class SmoothModel(Model):
             return Step(step, 0.0, None, self._summary)
         can_factor = self._whole_price < math.inf
         solve = self._preconditioner or preconditioners.diagonal(problem, point.hessian)
-        is_near = False
+        near = _NEAR * goal
+        was_near = False
+
+        def is_sharp(state: Iterate) -> bool:
+            return state.decrease <= _FAR_WITHIN * goal or state.is_enough(_LAST_EFFORT)
 
         def is_done(state: Iterate) -> bool:
-            nonlocal is_near
-            is_near = state.decrease <= 0.9 * goal
-            if not is_near:
+            nonlocal was_near
+            was_near = state.decrease <= near
+            if not was_near:
                 return state.is_enough(effort)
             if ridge:  # the residual adds its square over twice the ridge to the gap
-                is_proof = state.squared_residual <= 1.5 * ridge * (goal - state.decrease)
-                return is_proof and state.is_enough(_LAST_EFFORT)
+                room = _RESIDUAL_SHARE * (goal - state.decrease)
+                return state.squared_residual <= 2 * ridge * room and is_sharp(state)
             return state.is_enough(effort) if can_factor else state.reduction <= _DEEP_REDUCTION
 
         price = min(self._whole_price, self._blocks_price)
@@ -106,11 +113,9 @@ class SmoothModel(Model):
         )
         self._whole_credit += products
         self._blocks_credit += products
-        if is_near and can_factor and (not ridge or decrease == math.inf):
+        if not was_near:  # then it is too rough for a proof, however small
+            return Step(step, max(decrease, math.nextafter(goal, math.inf)) if products else 0.0)
+        if can_factor and (not ridge or decrease == math.inf):
             return self._by_factor(point)  # nothing else can give the proof
-        if is_near and problem.intercept:
-            step += self._centre(balance(problem, point, -residual))
-        decrease = (
-            decrease if is_near or not products else max(decrease, math.nextafter(goal, 2 * goal))
-        )
+        step += self._centre(balance(problem, point, -residual))
         return Step(step, decrease, None, self._summary)

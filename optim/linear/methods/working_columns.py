@@ -1,26 +1,29 @@
 """A float32 copy of the columns that an L1 fit is working on."""
 
-from typing import Any
-
 import numpy as np
 
 from optim.data.dataset import Dataset
-from optim.runtime import threads
+from optim.runtime import threads, work
 from optim_kernels.linear import columns as kernels
 
-_SHARED_ENTRIES = 100_000
+from ..columns import Matrix
+
+_ENTRY_NANOSECONDS, _COLUMN_NANOSECONDS = 0.5, 4
 _DENSE_SHARE = 0.3  # of the rows; such a column is faster to sweep whole
 _SMALL_COPY = 1 << 25  # entries. A larger copy must be small beside the data, which may be on disk.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_NO_COLUMNS = kernels.Columns(*[np.empty(0)] * 4)
 
 
 class WorkingColumns:
     """The last column is the intercept's. `sizes` is the mean size of each one's non-zeros."""
 
-    def __init__(self, data: Dataset, matrix: Any) -> None:
-        self._data, self._matrix, parts = data, matrix, 1
-        if data.entries >= _SHARED_ENTRIES:
-            parts = min(threads.get_num_threads(), data.entries // (8 * data.width) + 1)
+    def __init__(self, data: Dataset, matrix: Matrix) -> None:
+        self._data, self._matrix = data, matrix
+        # Each part has counts of its own for every column.
+        parts = work.threads_for(
+            _ENTRY_NANOSECONDS * data.entries, _COLUMN_NANOSECONDS * data.width
+        )
         self._cuts = np.arange(parts + 1) * data.rows // parts
         self._team = threads.team() if parts > 1 else 0
         self._counts = np.zeros((parts, data.width + 1), np.int64)
@@ -30,7 +33,7 @@ class WorkingColumns:
         self.entries = self._counts.sum(axis=0)
         self.sizes = sizes.sum(axis=0) / np.maximum(self.entries, 1)
         self._kinds = np.zeros(data.width + 1, np.uint8)
-        self.arrays: tuple[np.ndarray, ...] = ()
+        self.held = _NO_COLUMNS
 
     def can_hold(self, features: np.ndarray) -> bool:
         """Whether these columns fit in float32, and in the memory that a fit may take."""
@@ -39,11 +42,11 @@ class WorkingColumns:
         return is_small and (entries * self.sizes[features]).max() < _FLOAT32_MAX
 
     def has(self, features: np.ndarray) -> bool:
-        return bool(self.arrays) and bool(self._kinds[features].all())
+        return bool(self._kinds[features].all())
 
     def copy(self, features: np.ndarray) -> None:
         """Hold these columns, which are in rising order, and no others."""
-        data, self.arrays, parts = self._data, (), len(self._counts)
+        data, self.held, parts = self._data, _NO_COLUMNS, len(self._counts)
         is_dense = self.entries[features] >= _DENSE_SHARE * data.rows
         sparse, dense = features[~is_dense], features[is_dense]
         self._kinds[:] = kernels.LEFT_OUT
@@ -61,4 +64,4 @@ class WorkingColumns:
         wanted = self._kinds, features[: 0 if data.is_sparse else features.searchsorted(data.width)]
         kernels.copy(self._matrix, self._cuts, wanted, cursors, (rows, values), self._team)
         values[starts[-1] : stops[-1]] = 1
-        self.arrays = starts, stops, rows, values
+        self.held = kernels.Columns(starts, stops, rows, values)

@@ -16,10 +16,11 @@ from optim.solve.result import Result
 
 from ..centres import find_centres
 from ..losses import Loss, Squared
-from ..model import LinearModel, require_room
+from ..model import LinearModel
 from ..penalty import ElasticNet
 from ..problem import Problem
 from ..quadratic import Quadratic
+from ..room import require_room
 from ..settings import Settings
 from ..solving import newton, solve
 from .labels import LabelHistory
