@@ -1,10 +1,15 @@
 """The certificate beyond default fits on small tables: named solvers, wide data and long data."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse
 from reference_losses import objective
 from scipy.special import xlogy
+from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import PolynomialFeatures
 from test_linear import estimator, make, minimum
 
 import optim
@@ -18,6 +23,12 @@ from optim_kernels.losses import loss
 pytestmark = pytest.mark.filterwarnings("error")
 
 FAR_X, FAR_Y = np.array([[-2], [-1], [1], [2], [1e9]]), np.array([0, 0, 1, 1, 1])
+
+
+def fit_quietly(model, X, y):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return model.fit(X, y)
 
 
 def true_gap(name, X, y, model, l1=0.0, l2=1.0):
@@ -135,3 +146,50 @@ def test_dask_passes_a_far_row_and_names_separation():
     assert model.coef_[0] == pytest.approx([1.0066], abs=1e-4)
     with pytest.warns(UserWarning, match="separation"):
         LogisticRegression(C=np.inf).fit(da.from_array(FAR_X[:4], (2, 1)), FAR_Y[:4])
+
+
+@pytest.mark.parametrize("strength", [0, 1])
+@pytest.mark.parametrize("share", [0, 1])
+@pytest.mark.parametrize(("now", "spread"), [(1.7e15, 10), (1.7e18, 1e5), (1.7e18, 1e3)])
+def test_a_duration_in_the_last_digits_of_two_times(now, spread, share, strength, rng):
+    start, noise = np.rint(now * (1 + 0.02 * rng.random(500))), rng.normal(size=500)
+    X = np.column_stack([start, start + np.rint(spread * (10 + noise))])
+    with pytest.warns(UserWarning, match="float64"):
+        LinearRegressor(alpha=strength, l1_ratio=share).fit(X, noise + 0.3 * rng.normal(size=500))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("fill", [1e17, 1e20])
+@pytest.mark.parametrize("name", ["huber", "poisson"])
+def test_a_row_of_fill_values_hides_no_other_row(name, fill, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(200, 3))
+    y, X[0] = rng.poisson(np.exp((X[:, 0] - X[:, 1]) / 2)), fill
+    model = fit_quietly(LinearRegressor(name), X, y)
+    cancelling = objective(name, (X[:, 0] - X[:, 1])[:, None], y, [0.5], 0.0, 0, 2)[0]
+    assert model.objective_ * (1 - model.result_.gap) <= cancelling
+
+
+@pytest.mark.parametrize("fill", [1e20, 9.97e36])
+def test_one_huge_row_does_not_make_a_fit_exact(fill):
+    X, y = make("squared", 100, 3, density=1)
+    X[0, 0] = y[0] = fill
+    model = fit_quietly(LinearRegressor(), X, y)
+    reached = objective("squared", X[1:], y[1:], [1.0, 0.0, 0.0], 0.0)[0]
+    assert model.objective_ * (1 - model.result_.gap) <= reached
+
+
+@pytest.mark.parametrize("C", [100, 10_000])
+def test_a_class_that_is_fitted_perfectly(C):
+    X, y = load_iris(return_X_y=True)
+    X = PolynomialFeatures(include_bias=False).fit_transform(X)
+    model = LogisticRegression(C=C, l1_ratio=1).fit(X, y)
+    slopes = objective("softmax", X, y, model.coef_, model.intercept_, 0, 0)[1]
+    assert abs(slopes).max() == pytest.approx(1 / C, rel=1e-2)
+
+
+def test_a_warm_start_that_overflows():
+    X, y = make("poisson", 200, 4)
+    model = LinearRegressor("poisson", alpha=0, warm_start=True)
+    model.coef_, model.intercept_ = np.full(4, 300.0), 0.0
+    assert true_gap("poisson", X, y, model.fit(X, y), 0, 0) <= 1e-6

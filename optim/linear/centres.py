@@ -44,23 +44,28 @@ def _sample(part: Dataset) -> tuple[np.ndarray, np.ndarray]:
         return part.X[rows], np.arange(part.width)
     values, indices, starts = part.matrix
     spans = [slice(starts[i], starts[i + 1]) for i in rows]
-    columns = np.unique(np.concatenate([indices[span] for span in spans])).astype(np.int64)
+    stored = np.concatenate([indices[span] for span in spans])
+    is_long = len(stored) > part.width // _SAMPLED_PAIRS  # then sorting them costs more than zeros
+    columns = np.arange(part.width) if is_long else np.unique(stored).astype(np.int64)
     sample = np.zeros((len(rows), len(columns)))
     for row, span in zip(sample, spans, strict=True):
-        row[columns.searchsorted(indices[span])] = values[span]
+        row[indices[span] if is_long else columns.searchsorted(indices[span])] = values[span]
     return sample, columns
 
 
 def _candidates(part: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """The columns that look far from zero in a sample, and a usual value of each."""
     sample, columns = _sample(part)
-    first, size = sample[:_SAMPLED_PAIRS], abs(sample[:_SAMPLED_PAIRS])
+    first = sample[:_SAMPLED_PAIRS]
     with np.errstate(over="ignore"):
         distance = abs(first - sample[_SAMPLED_PAIRS:])
+    near = distance < _NEAR * abs(first)
+    (found,) = (np.add.reduce(near.view(np.uint8), axis=0, dtype=np.uint8) >= 2).nonzero()
+    if not len(found):
+        return found, np.empty(0)
+    columns, first, distance = columns[found], first[:, found], distance[:, found]
     # Equal values alone say little, since small codes and counts repeat.
-    near = (distance < _NEAR * size) & ((distance > 0) | (size > 1 / _NEAR))
-    if not near.any():
-        return columns[:0], np.empty(0)
+    near = near[:, found] & ((distance > 0) | (abs(first) > 1 / _NEAR))
     pairs = near.sum(axis=0)
     (found,) = (pairs >= 2).nonzero()
     found = found[(pairs[found] == _SAMPLED_PAIRS) | (near * distance)[:, found].any(axis=0)]

@@ -5,23 +5,40 @@ at the minimum, and these give a tight one. The bound is checked on the rows the
 step can only fail to prove.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from optim_kernels.core import vectors
 
-from . import shifts
+from . import dependence, shifts
 from .curvature import EPSILON, Dual, summing_error
-from .factor import Correction, Factor
+from .factor import Factor
 from .problem import Point, Problem
 from .quadratic import diagonal_of
 
 _MOST_CORRECTIONS = 4  # each gains several digits, or the step is not near the minimum
 # With no penalty and no factor, X' a cannot be brought to 0. This share of its terms counts as 0.
 _ESTIMATE_SLACK = 1e-7
+_NO_SLOPE = 1e-6  # of the goal: an intercept would have to move by a million to gain that
 _SUMMARISED_ROWS = 1e5  # that a quadratic is taken to stand for, in judging its rounding
+
+
+class Support(NamedTuple):
+    """The variables in which a step is exact, and a factor of their Hessian."""
+
+    variables: np.ndarray
+    l1_slopes: np.ndarray | float  # that the L1 term has in them
+    factor: Callable[[], Factor]  # which may have to be formed
+
+    def correction(self, slopes: np.ndarray, is_whole: bool) -> np.ndarray:
+        step = np.zeros(len(slopes))
+        left = slopes[self.variables] + self.l1_slopes
+        step[self.variables] = self.factor().correction(left, is_whole)
+        return step
 
 
 class Step(NamedTuple):
@@ -29,8 +46,7 @@ class Step(NamedTuple):
 
     direction: np.ndarray
     decrease: float  # of the model; infinite if it may be much more
-    # With a factor of the Hessian: the further step, given the slopes that this one leaves.
-    correct: Correction | None = None
+    support: Support | None = None
     summary: np.ndarray | None = None  # of the Hessian, at this point or a recent one
     dual_direction: np.ndarray | None = None  # if another step predicts the slopes better
 
@@ -42,31 +58,50 @@ class Certificate(NamedTuple):
 
 def certify(problem: Problem, point: Point, step: Step, goal: float) -> Certificate:
     """The gap at `point`. It corrects the step's slopes while that may bring the gap to `goal`."""
-    weights, penalty = slice(problem.penalised), problem.penalty
-    is_estimate = not penalty and step.correct is None
+    penalty, support = problem.penalty, step.support
+    weights, intercepts = slice(problem.penalised), slice(problem.penalised, None)
+    is_estimate = not penalty and support is None
     steps = [step.direction if step.dual_direction is None else step.dual_direction]
+    with_sizes = is_rounded = _may_be_rounding(problem, point, step, goal)
     best = math.inf
-    while True:
-        with_sizes = len(steps) > 1 or _may_be_rounding(problem, point, step, goal)
+    hides_nothing = functools.cache(lambda: _hides_nothing(problem, point, support))
+    for correction in range(_MOST_CORRECTIONS + 1):
         dual = _dual(problem, point, steps, with_sizes)
-        slack = _ESTIMATE_SLACK * dual.sizes if is_estimate else dual.rounding
-        slopes = point.gradient + dual.change
+        slopes = point.gradient + dual.change  # X' a + l2 w
         if with_sizes:
             slopes = shifts.without_rounding(problem, point.x, slopes, dual.sizes)
-        gap = penalty.duality_gap(
-            point.x[weights], slopes[weights], slack[weights], point.loss, dual.gap
+        slack = _ESTIMATE_SLACK * dual.sizes if is_estimate else dual.rounding
+        gap_within = functools.partial(
+            penalty.duality_gap, point.x[weights], slopes[weights], point.loss, dual.gap
         )
-        # The slopes must sum to zero under an intercept.
-        is_balanced = (abs(slopes[problem.penalised :]) <= slack[problem.penalised :]).all()
-        best = min(best, gap) if is_balanced else best
-        is_hopeless = not (gap if with_sizes and not step.correct else dual.gap) <= goal
-        if best <= goal or is_hopeless or len(steps) > _MOST_CORRECTIONS:
-            return Certificate(best, is_estimate)
-        slopes[weights] += penalty.l2 * sum(steps)[weights]  # type: ignore[index]
-        if step.correct:  # every second one only clears up after the one before
-            steps.append(step.correct(slopes, len(steps) % 2 == 1))
-        else:
-            steps.append(balance(problem, point, slopes))
+        gap = gap_within(np.zeros(problem.penalised))
+        if with_sizes and (gap > goal or is_rounded):
+            gap = gap_within(slack[weights])
+            gap = math.inf if gap <= goal and not hides_nothing() else gap
+        # Under an intercept the slopes must sum to zero. A saturated class's never quite do.
+        allowed = slack[intercepts] + _NO_SLOPE * goal * problem.loss.classifies
+        if (abs(slopes[intercepts]) <= allowed).all():
+            best = min(best, gap)
+        can_improve = dual.gap <= goal and (gap <= goal or support or not with_sizes)
+        if best <= goal or not can_improve or correction == _MOST_CORRECTIONS:
+            break
+        left = slopes + problem.on_weights(penalty.l2) * np.sum(steps, axis=0)
+        # A whole correction brings rounding of its own, which the next one clears up.
+        is_whole, with_sizes = correction % 2 == 0, True
+        steps.append(
+            support.correction(left, is_whole) if support else balance(problem, point, left)
+        )
+    return Certificate(best, is_estimate)
+
+
+def _hides_nothing(problem: Problem, point: Point, support: Support | None) -> bool:
+    """A slope the size of rounding is harmless, unless it is along a direction that was missed."""
+    null = support and support.factor().null_space()
+    if not (support and null):
+        return True
+    return dependence.is_exact(
+        problem, point, null._replace(variables=support.variables[null.variables])
+    )
 
 
 def _may_be_rounding(problem: Problem, point: Point, step: Step, goal: float) -> bool:

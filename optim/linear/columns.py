@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Matrix = np.ndarray | tuple[np.ndarray, ...] | Centred  # as the kernels take it
 # Renumbering pays where the weights outnumber a quarter of the entries, and enough of them go.
 _ENTRIES_TO_A_WEIGHT, _FEW_WEIGHTS, _MOST_USED = 4, 1000, 0.7
+_SAMPLED_RUNS, _SAMPLED_RUN = 8, 32  # of rows: what holds for most rows shows in that many
 _LEAST_BLOCK_ROWS = 1024  # or as many as it has columns, so that adding its product costs little
 _BLOCK_NUMBERS = 1 << 18  # enough for BLAS to be fast on, and little beside the data
 
@@ -57,11 +58,29 @@ def column_blocks(
 
     `absent` stands where a sparse matrix stores nothing.
     """
-    places = np.full(part.width if part.is_sparse else 0, -1)
-    if part.is_sparse:
-        places[columns] = np.arange(len(columns))
+    places = _places(part, columns)
     step = rows_to_a_block(len(columns))
     for first in range(0, part.rows, step):
         block = np.full((min(step, part.rows - first), len(columns)), absent)
         gather_columns(matrix, first, columns, places, block)
         yield slice(first, first + len(block)), block
+
+
+def sampled_rows(
+    part: Dataset, matrix: Matrix, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some runs of rows from all over the part, and these columns of them as dense float64."""
+    run = min(_SAMPLED_RUN, part.rows)
+    firsts = np.linspace(0, part.rows - run, min(_SAMPLED_RUNS, -(-part.rows // run))).astype(int)
+    blocks, places = np.zeros((len(firsts), run, len(columns))), _places(part, columns)
+    for first, block in zip(firsts.tolist(), blocks, strict=True):
+        gather_columns(matrix, first, columns, places, block)
+    rows = (firsts[:, None] + np.arange(run)).reshape(-1)
+    return rows, blocks.reshape(len(rows), len(columns))
+
+
+def _places(part: Dataset, columns: np.ndarray) -> np.ndarray:
+    places = np.full(part.width if part.is_sparse else 0, -1)
+    if part.is_sparse:
+        places[columns] = np.arange(len(columns))
+    return places

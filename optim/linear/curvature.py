@@ -11,7 +11,8 @@ from optim.runtime.arrays import NOTHING
 from optim_kernels.linear import stages
 from optim_kernels.linear.sweeps import BACKWARD, FORWARD, SQUARES
 
-from .columns import column_blocks
+from .columns import column_blocks, sampled_rows
+from .factor import NullSpace, inner
 from .gram import self_product, stacked_gram, weighted_gram
 from .sweeps import Sweeps
 
@@ -130,11 +131,41 @@ class Curvature:
         rows.spare.append(memory)
         return Dual(gap, change, sizes, summing_error(rows.longest_sum) * sizes)
 
-    def _is_saturated(self, least: float) -> np.ndarray:
+    def changes_along(
+        self, null: NullSpace, share: float, least: float
+    ) -> tuple[int, float, float]:
+        """How a sample of the rows with over `least` curvature answers the `null` directions.
+
+        Returns how many scores a line of the basis, cleaned or not, changes by over `share` of
+        their terms. Then, for the mix, the weighted squares of the changes and of the terms' sizes.
+        """
+        variables = null.variables
+        data, count = self._rows.dataset, self._rows.outputs
+        features, outputs = np.divmod(variables, count)
+        is_weight = features < data.width
+        columns, places = np.unique(features[is_weight], return_inverse=True)
+        rows, block = sampled_rows(data, self._rows.matrix, columns)
+        values = np.ones((len(rows), len(variables)))
+        values[:, is_weight] = block[:, places]
+        directions = np.vstack([null.basis, null.cleaned, null.mix])
+        changes, sizes = np.empty((2, count, len(rows), len(directions)))
+        for k in range(count):
+            own, parts = values[:, outputs == k], directions[:, outputs == k]
+            changes[k], sizes[k] = inner(own, parts), inner(abs(own), abs(parts))
+        if count > 1:  # only the differences from the likeliest class matter
+            likeliest = self.arrays[1][rows].astype(np.intp), np.arange(len(rows))
+            changes, sizes = changes - changes[likeliest], sizes + sizes[likeliest]
+        h = np.where(self._is_saturated(least, rows), 0.0, self.of_rows[rows]).T
+        as_found, as_cleaned = np.split((abs(changes) > share * sizes)[..., :-1], 2, axis=-1)
+        is_moved = as_found & as_cleaned & (h[..., None] > 0)
+        squares = [float((h * each[..., -1] ** 2).sum()) for each in (changes, sizes)]
+        return int(is_moved.sum()), squares[0], squares[1]
+
+    def _is_saturated(self, least: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         weights = self._rows.dataset.sample_weight
         if not len(weights):
-            return self.of_rows <= least
-        return (self.of_rows <= least * weights[:, None]) & (weights[:, None] > 0)
+            return self.of_rows[rows] <= least
+        return (self.of_rows[rows] <= least * weights[rows, None]) & (weights[rows, None] > 0)
 
     def count_saturated(self, least: float) -> int:
         """The rows, or their classes, with at most `least` curvature to a unit of weight."""

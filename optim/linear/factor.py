@@ -6,21 +6,31 @@ curvature is then measured on the rows themselves, by products. See docs/linear-
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from optim_kernels.linear import triangles
 
 Linear = Callable[[np.ndarray], np.ndarray]
-Correction = Callable[[np.ndarray, bool], np.ndarray]  # as `Factor.correction`
 
 # Pivots are those of the matrix scaled to a unit diagonal.
 _TRUSTED_PIVOT = 1e-8  # beside the entries that it was found from, which leaves it half its digits
 _VISIBLE_PIVOT = 1e-13  # more than the rounding of a matrix
 _NULL_PIVOT = 1e-28  # the columns agree to 14 digits, so they are dependent but for rounding
 _PRODUCT_ERROR = 3e-14  # relative, of a sum over the rows
+_NOISE = 1e-7  # a smaller part of a null direction is the rounding of the matrix
 _MOST_PASSES = 5  # each gains 8 digits, or corrects the directions for the next
 _PANEL, _SINGLE_PANEL = 96, 400  # rows to a call of the kernel; BLAS does the rest
+
+
+class NullSpace(NamedTuple):
+    """Directions in some of the `variables`."""
+
+    variables: np.ndarray
+    basis: np.ndarray  # a line for each dependent column
+    cleaned: np.ndarray  # the same, without the parts that may be rounding
+    mix: np.ndarray  # of them all, as exact as float64 allows
 
 
 def require_finite(is_finite: bool) -> None:
@@ -73,7 +83,8 @@ class Factor:
         null_pivot: float = _TRUSTED_PIVOT,
         is_careful: bool = True,
     ) -> None:
-        size = len(matrix)
+        size, self._times = len(matrix), times
+        self._null_mix: np.ndarray | None = None
         self.R, self.scale, self.order = (
             np.ascontiguousarray(matrix),
             np.empty(size),
@@ -97,7 +108,7 @@ class Factor:
     def _directions(self, mixes: np.ndarray) -> np.ndarray:
         """Mixes of the columns that are left, less their best fits by the factored ones."""
         rank = self.rank
-        directions = np.hstack([-_inner(mixes, self.R[:rank, rank:]), mixes])
+        directions = np.hstack([-inner(mixes, self.R[:rank, rank:]), mixes])
         triangles.substitute(self.R, directions, rank, False)
         return directions
 
@@ -107,16 +118,37 @@ class Factor:
         for direction, product in zip(directions, products, strict=True):
             v[self.order] = direction
             product[:] = (times(v * self.scale) * self.scale)[self.order]
-        curvature = _inner(directions, products)
+        curvature = inner(directions, products)
         triangles.substitute(self.R, products, self.rank, True)
         return curvature, products[:, : self.rank]
 
     def _is_rest_null(self, times: Linear) -> bool:
         """Dependent columns are common, and one irregular mix of them shows it in one product."""
-        direction = self._directions(2 + np.sin(np.arange(len(self.R) - self.rank))[None])
+        direction = self._irregular_mix()
         curvature, explained = self._measure(direction, times)
-        left = curvature[0, 0] - (explained**2).sum()
-        return left <= max(_floors(direction, curvature))
+        if curvature[0, 0] - (explained**2).sum() > max(_floors(direction, curvature)):
+            return False
+        fit = explained.copy()
+        triangles.substitute(self.R, fit, self.rank, False)
+        direction[:, : self.rank] -= fit
+        self._null_mix = direction
+        return True
+
+    def _irregular_mix(self) -> np.ndarray:
+        return self._directions(2 + np.sin(np.arange(len(self.R) - self.rank))[None])
+
+    def null_space(self) -> NullSpace | None:
+        """The directions that it has taken for null, if any."""
+        size = len(self.R)
+        if self.rank == size:
+            return None
+        if self._null_mix is None and self._times:
+            self._is_rest_null(self._times)
+        mix = self._irregular_mix() if self._null_mix is None else self._null_mix
+        basis = self._directions(np.eye(size - self.rank))
+        cleaned = basis * (abs(basis) >= _NOISE * abs(basis).max(axis=1, keepdims=True))
+        scale = self.scale[self.order]
+        return NullSpace(self.order, basis * scale, cleaned * scale, mix[0] * scale)
 
     def _measure_rest(self, times: Linear) -> None:
         for _ in range(_MOST_PASSES):
@@ -124,7 +156,7 @@ class Factor:
             directions = self._directions(np.eye(size - rank))
             curvature, explained = self._measure(directions, times)
             self.R[:rank, rank:] += explained.T
-            self.R[rank:, rank:] = (curvature + curvature.T) / 2 - _inner(explained, explained)
+            self.R[rank:, rank:] = (curvature + curvature.T) / 2 - inner(explained, explained)
             doubt, null = _floors(directions, curvature)
             doubt = max(doubt, _TRUSTED_PIVOT * curvature.diagonal().max())
             self.rank = _eliminate(self.R, self.order, rank, max(doubt, null))[0]
@@ -156,7 +188,7 @@ class Factor:
             return self.solve(v)
         if self._null_basis is None:
             directions = self._directions(np.eye(len(v) - self.rank))
-            overlaps = Factor(_inner(directions, directions))
+            overlaps = Factor(inner(directions, directions))
             self._null_basis = directions[:, np.argsort(self.order)], overlaps
         directions, overlaps = self._null_basis
 
@@ -176,6 +208,6 @@ def _floors(directions: np.ndarray, curvature: np.ndarray) -> tuple[float, float
     return _PRODUCT_ERROR * (length * abs(curvature).max()) ** 0.5, _NULL_PIVOT * length
 
 
-def _inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The inner products of the rows. A small job must not wait for BLAS's threads."""
     return np.einsum("ik,jk->ij", a, b) if a.size * len(b) < 1 << 22 else a @ b.T

@@ -120,7 +120,7 @@ def _fit(
     penalty, total = ElasticNet(settings.l1, settings.l2), dataset.total_weight
     prepared = Prepared(dataset, loss, len(mean), penalty, settings.intercept)
     if start is not None and start.coef.shape == (len(mean), dataset.width):
-        x = prepared.variables(start)
+        x = _warm_start(prepared, start, mean, settings)
     else:
         x = _cold_start(prepared.problem, mean, settings)
     summary = FitSummary(total, penalty)
@@ -136,12 +136,28 @@ def _fit(
     return Fit(prepared.model(result.x), result, total, summary)
 
 
-def _cold_start(problem: Problem, mean: np.ndarray, settings: Settings) -> np.ndarray:
-    x = np.zeros(problem.size)
-    if settings.limits.iterations == 0:
+def _warm_start(
+    prepared: Prepared, start: LinearModel, mean: np.ndarray, settings: Settings
+) -> np.ndarray:
+    """Newton's method does not start from a model that is worse than a constant."""
+    problem, x = prepared.problem, prepared.variables(start)
+    if settings.options.optimizer_name != AUTO or settings.limits.iterations == 0:
         return x
+    constant = _constant(problem, mean)
+    return x if problem.evaluate(x).value <= problem.evaluate(constant).value else constant
+
+
+def _constant(problem: Problem, mean: np.ndarray) -> np.ndarray:
+    x = np.zeros(problem.size)
     if problem.intercept:
         x[problem.penalised :] = problem.loss.score_for(mean)
+    return x
+
+
+def _cold_start(problem: Problem, mean: np.ndarray, settings: Settings) -> np.ndarray:
+    if settings.limits.iterations == 0:
+        return np.zeros(problem.size)
+    x = _constant(problem, mean)
     if settings.options.optimizer_name == AUTO and row_space.suits(problem):
         return row_space.start_in_row_space(
             problem, x, lambda small, start: solve(newton(small, start, settings.gap)).x

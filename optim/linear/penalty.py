@@ -27,7 +27,7 @@ class ElasticNet:
         return duals.add_elastic_net(x, gradient, penalised, self.l1, self.l2)
 
     def duality_gap(
-        self, w: np.ndarray, slopes: np.ndarray, rounding: np.ndarray, loss: float, row_gap: float
+        self, w: np.ndarray, slopes: np.ndarray, loss: float, row_gap: float, rounding: np.ndarray
     ) -> float:
         """The whole gap between the weights `w` and the rows' slopes `a`, or a multiple of those.
 

@@ -56,6 +56,7 @@ class Problem:
         self.intercept, self.centres, self.quadratic = intercept, centres, quadratic
         self.penalised = dataset.width * outputs
         self.size = self.penalised + outputs * intercept
+        self.is_quadratic = isinstance(loss, Squared)
         self.shape = Shape.of(dataset, outputs)
         self.rows: RowSums = dataset.open(RowSums, loss, outputs, centres)
         # Curvature that does not come from the rows is either a whole matrix, or in `diagonal`.
@@ -77,7 +78,7 @@ class Problem:
 
     def rows_hessian(self, curvature: Curvature) -> np.ndarray:
         """A matrix of the caller's own. Under the squared loss it is only formed once."""
-        if not isinstance(self.loss, Squared):
+        if not self.is_quadratic:
             return np.ascontiguousarray(curvature.hessian())
         if not self._constant_hessian:
             self._constant_hessian.append(curvature.hessian())

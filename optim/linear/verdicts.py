@@ -4,16 +4,26 @@ from collections.abc import Callable
 
 import numpy as np
 
+from optim.data.dataset import Dataset
+from optim.data.labels import labels_of
 from optim.solve.result import Stop
 from optim_kernels.core.vectors import dot
 
+from .curvature import EPSILON
+from .model import LinearModel
+from .prepared import model_of
 from .problem import Hessian, Point, Problem
 
-EXACT_FIT = 1e-12  # an objective this small beside the scores' own size is an exact fit
+EXACT_FIT = 1e-12  # squared errors this small, beside the labels' spread, may be an exact fit
 NOISE_MARGIN = 100  # by which a sum of many rounded terms may exceed the rounding of each
 _SATURATED = 1e-6  # a row with less curvature no longer shapes the fit
 _GROWTH = 0.125  # small, since not every saturated row need gain by it
 _LEFT_OVER = 1e-12  # of the weights' squared size, after a solve that should have taken it all
+_STALLED_SATURATED = (
+    "Stalled with no proof of a minimum, as some weights affect only rows that are fitted "
+    "perfectly. The cause is separation, or values too far out for float64. Add a penalty, or "
+    "replace extreme values."
+)
 
 
 def converged(problem: Problem, gap: float, is_proof: bool) -> Stop:
@@ -45,7 +55,7 @@ def stalled(gap: float, is_rounding: bool) -> Stop:
     return Stop(
         "stalled",
         f"Stalled {bound}, at the limit of float64's precision. Scale the columns, replace "
-        "extreme values, or raise the penalty or tol.",
+        "extreme values, or replace nearly equal columns by their differences.",
     )
 
 
@@ -57,11 +67,29 @@ def overflow() -> Stop:
     )
 
 
-def fits_exactly(point: Point, rounding: float) -> bool:
+def fits_exactly(problem: Problem, point: Point, rounding: float) -> bool:
     """Whether the objective is 0 but for its `rounding`. No relative gap can be shown there."""
-    if not abs(point.value) <= NOISE_MARGIN * rounding:
+    if not point.value or problem.loss.classifies:
+        return not point.value
+    scores = abs(dot(point.x, point.hessian.times(point.x)))
+    if not abs(point.value) <= NOISE_MARGIN * (rounding + EPSILON**2 * scores):
         return False
-    return abs(point.value) <= EXACT_FIT * abs(dot(point.x, point.hessian.times(point.x)))
+    # One huge row's rounding must not excuse the other rows, nor the penalty.
+    model = model_of(point.x, problem.loss, 1, problem.intercept, problem.centres)
+    return all(problem.dataset.gather(_fits_every_row, model, bool(problem.penalty)))
+
+
+def _fits_every_row(part: Dataset, model: LinearModel, is_penalised: bool) -> bool:
+    counted = part.sample_weight > 0 if len(part.sample_weight) else slice(None)
+    y = labels_of(part)[counted].astype(np.float64)
+    if not len(y):
+        return True
+    errors, distances = abs(model.expected(part)[counted] - y), abs(y - np.median(y))
+    if not distances.any():
+        return bool((errors <= NOISE_MARGIN * EPSILON * abs(y)).all())
+    spread = np.median(distances[distances > 0])
+    allowed = EXACT_FIT**0.5 * spread + NOISE_MARGIN * EPSILON * distances
+    return not is_penalised and bool((errors <= allowed).all())
 
 
 def separation(
@@ -93,11 +121,11 @@ def separation(
     # The second term is what an inexact step may have left for the other rows to feel.
     level = point.value * (1 + tolerance) + 4 * abs(dot(part, others.times(part)))
     grown, reversed_ = (problem.evaluate(point.x + times * part).value for times in (_GROWTH, -2))
-    # Among several such directions, the part need not be one that lowers the objective. That is no
-    # reason to blame rounding for a stall.
-    may_grow = grown <= level or (has_stalled and problem.loss.classifies)
-    if not may_grow or reversed_ <= level:
+    if reversed_ <= level:
         return None
+    if not grown <= level:  # among several such directions, this need not be the one that falls
+        is_likely = has_stalled and problem.loss.classifies
+        return Stop("stalled", _STALLED_SATURATED) if is_likely else None
     return Stop(
         "no_minimum",
         "There is no minimum, because of separation: some rows are fitted ever better as the "

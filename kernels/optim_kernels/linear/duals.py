@@ -94,8 +94,13 @@ def add_elastic_net(x: Any, gradient: Any, penalised: int, l1: float, l2: float)
 def elastic_net_gaps(w: Any, slopes: Any, rounding: Any, l1: float, l2: float) -> Any:
     """The penalty's side of the gap. `slopes` is X' a + l2 w, known to within `rounding`.
 
-    With v = -X' a, returns the Fenchel-Young gap of w and v, then what a dual point needs that is
-    scaled to lie within the L1 term: the penalty less v . w, then v . w, then the largest |v|.
+    With v = -X' a, and R the penalty, it returns four numbers:
+
+    - the Fenchel-Young gap R(w) + R*(v) - v . w, which is the sum of
+      l1 |w| - clip(v, l1) w + (shrink(v, l1) - l2 w)² / 2 l2;
+    - R(w) - v . w, then v . w, then the largest |v|, for a dual point that is scaled to fit in l1.
+
+    The first two include an estimate of what the slopes that count as rounding may cost.
     """
     gap = surplus = product = largest = 0.0
     for j in range(len(w)):

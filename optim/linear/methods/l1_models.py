@@ -8,13 +8,14 @@ import numpy as np
 from optim_kernels.core.vectors import dot
 from optim_kernels.linear import active_set
 
-from ..factor import Correction, Factor, Linear, restricted
+from ..certificate import Support
+from ..factor import Factor, Linear, restricted
 
 _MOST_ROUNDS = 100  # of choosing signs and solving for them; a few are usual
 _SIGN_SWEEPS = 20  # of coordinate descent in a round
-_SMALL_GAIN = 1e-3  # of the decrease so far
+_SMALL_GAIN = 1e-2  # of the decrease so far
 # Along dependent columns only the L1 term has a slope, and the step must reach its kink.
-_NULL_PIVOT = 1e-13
+_SLIDING_PIVOT = 1e-13
 
 
 class Lasso(NamedTuple):
@@ -39,33 +40,33 @@ class Lasso(NamedTuple):
 class Minimum(NamedTuple):
     x: np.ndarray
     decrease: float
-    correct: Correction | None = None  # as in a Step
+    support: Support | None = None
     relaxed: np.ndarray | None = None  # the minimum if the weights could cross zero freely
 
     def within(self, others: np.ndarray, chosen: np.ndarray) -> "Minimum":
         """As the variables `chosen` among `others`, which stay as they are."""
-        correct = self.correct
-
-        def among(values: np.ndarray, rest: np.ndarray) -> np.ndarray:
-            whole = rest.copy()
-            whole[chosen] = values
-            return whole
-
-        return Minimum(
-            among(self.x, others),
-            self.decrease,
-            correct and (lambda left, whole: among(correct(left[chosen], whole), 0 * others)),
-            None if self.relaxed is None else among(self.relaxed, others),
-        )
+        x, relaxed, support = others.copy(), None, self.support
+        x[chosen] = self.x
+        if self.relaxed is not None:
+            relaxed = others.copy()
+            relaxed[chosen] = self.relaxed
+        support = support and support._replace(variables=chosen[support.variables])
+        return Minimum(x, self.decrease, support, relaxed)
 
 
 def by_matrix(
-    H: np.ndarray, times: Linear, lasso: Lasso, goal: float, is_careful: bool = True
+    H: np.ndarray,
+    times: Linear,
+    lasso: Lasso,
+    goal: float,
+    is_careful: bool = True,
+    is_objective: bool = False,
 ) -> Minimum:
     """Coordinate descent finds the signs, and a factorisation the values.
 
     `times` multiplies by H without its rounding. Columns that look dependent nearly always are, so
-    unless `is_careful`, that is only checked for a step within `goal`.
+    unless `is_careful`, that is only checked for a step within `goal`. A model that
+    `is_objective` itself is worth solving to the end.
     """
     x, slopes, l1 = lasso.start.copy(), lasso.slopes.copy(), lasso.l1
     decrease, signs = 0.0, None
@@ -73,7 +74,7 @@ def by_matrix(
         active_set.descend_matrix(H, slopes, x, l1, _SIGN_SWEEPS)
         (free,) = ((x != 0) | (l1 == 0)).nonzero()
         rows, old = H[free], x[free]
-        factor = Factor(rows[:, free], restricted(times, free, len(x)), _NULL_PIVOT, is_careful)
+        factor = Factor(rows[:, free], restricted(times, free, len(x)), _SLIDING_PIVOT, is_careful)
         moved, scale = free[factor.order], factor.scale[factor.order]
         values = x[moved] / scale
         scaled = slopes[moved] * scale, l1[moved] * scale
@@ -90,24 +91,16 @@ def by_matrix(
         if not ((abs(slopes) > l1) & (x == 0)).any():
             break
         # Near the end a small gain does not do, as the proof needs every slope to be within l1.
-        if decrease > goal and decrease - before <= _SMALL_GAIN * decrease:
+        if decrease > goal and not is_objective and decrease - before <= _SMALL_GAIN * decrease:
             break
         earlier, signs = signs, np.sign(x)
         if earlier is not None and (earlier == signs).all():
             break
 
-    @functools.cache
-    def on_support() -> tuple[np.ndarray, Factor]:
-        if (
-            factor.rank == len(free) and not factor.is_refined
-        ):  # it has left out the weights that went to zero
-            return free, factor
-        (support,) = ((x != 0) | (l1 == 0)).nonzero()
-        return support, Factor(H[support][:, support], restricted(times, support, len(x)))
-
-    def correct(left: np.ndarray, is_whole: bool) -> np.ndarray:
-        (support, exact), step = on_support(), np.zeros(len(x))
-        step[support] = exact.correction((left + l1 * np.sign(x))[support], is_whole)
-        return step
-
-    return Minimum(x, decrease, correct)
+    if decrease > goal:  # then there will be no proof to need a support
+        return Minimum(x, decrease)
+    if factor.rank == len(free) and not factor.is_refined:  # it has left out the new zeros itself
+        return Minimum(x, decrease, Support(free, (l1 * np.sign(x))[free], lambda: factor))
+    (free,) = ((x != 0) | (l1 == 0)).nonzero()
+    anew = functools.cache(lambda: Factor(H[free][:, free], restricted(times, free, len(x))))
+    return Minimum(x, decrease, Support(free, (l1 * np.sign(x))[free], anew))

@@ -83,8 +83,8 @@ class Newton(Method):
         """In place of a run: the verdict on the starting point, if a fit may end there."""
         self.damping = _LEAST_DAMPING
         self.start()
-        if self._fits_exactly():
-            return self._exact_fit()
+        if verdict := self._exact_fit():
+            return verdict
         step = self._model.minimise(self.point, self._goal, self._last)
         return self._by_bound() if self._certify(step, self._goal) else None
 
@@ -111,7 +111,7 @@ class Newton(Method):
         """The verdict if the objective is 0 or falls to it, where no relative gap can be shown."""
         if self.point.value > verdicts.EXACT_FIT * self._first_value:
             return None
-        return self._exact_fit() if self._fits_exactly() else self.separation()
+        return self._exact_fit() or self.separation()
 
     def _certify(self, step: Step, goal: float) -> bool:
         """Whether the step proves that the gap is within `goal`, but for the model's rounding."""
@@ -137,11 +137,10 @@ class Newton(Method):
             self.summary = self.point.hessian.summary()
             self._rounding = rounding_loss(self.problem, self.x, self.summary)
 
-    def _fits_exactly(self) -> bool:
-        self._measure_rounding(None, 0.0)
-        return verdicts.fits_exactly(self.point, self._rounding)
-
-    def _exact_fit(self) -> Stop:
+    def _exact_fit(self) -> Stop | None:
+        rounding = rounding_loss(self.problem, self.x, self.point.hessian.summary())
+        if not verdicts.fits_exactly(self.problem, self.point, rounding):
+            return None
         self._bound, self._rounding = Certificate(0.0), 0.0
         return self.separation() or verdicts.exact_fit()
 
@@ -153,10 +152,9 @@ class Newton(Method):
 
     def _stalled(self) -> Stop:
         """Why no proof can be had from here."""
-        if self._fits_exactly():
-            return self._exact_fit()
-        is_rounding = self._rounding > self._goal / 2
-        return self.separation(has_stalled=True) or verdicts.stalled(self.gap, is_rounding)
+        self._measure_rounding(None, 0.0)
+        stalled = verdicts.stalled(self.gap, is_rounding=self._rounding > self._goal / 2)
+        return self._exact_fit() or self.separation(has_stalled=True) or stalled
 
     def _take_last_step(self, step: np.ndarray) -> None:
         """It costs one pass, squares the error of the weights, and makes L1's zeros exact."""

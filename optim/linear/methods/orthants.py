@@ -43,12 +43,12 @@ def by_products(
     """
     times, stiff, budget = curvature.times, curvature.stiff, min(budget, _MOST_PRODUCTS)
     slopes = lasso.slopes + times(x - lasso.start) if (x != lasso.start).any() else lasso.slopes
-    decrease, products, correct = lasso.decrease(x, slopes), 0, None
+    decrease, products, support = lasso.decrease(x, slopes), 0, None
     while products < budget:
         if stiff:  # only a factor can tell their signs, and make their slopes exact
             own = Lasso(x[stiff.chosen], slopes[stiff.chosen], lasso.l1[stiff.chosen])
-            found = by_matrix(stiff.matrix, stiff.times, own, target.goal).within(x, stiff.chosen)
-            x, slopes, correct = found.x, slopes + times(found.x - x), found.correct
+            found = by_matrix(stiff.matrix, stiff.times, own, math.inf).within(x, stiff.chosen)
+            x, slopes, support = found.x, slopes + times(found.x - x), found.support
             decrease, products = decrease + found.decrease, products + len(stiff.chosen)
         here = Lasso(x, slopes, lasso.l1)
         orthant = _Orthant(curvature, here, target._replace(goal=target.goal - decrease))
@@ -62,7 +62,7 @@ def by_products(
                 x, slopes, decrease = new, new_slopes, decrease + gain
                 break
         if most <= target.goal:
-            return Minimum(x, most, correct, relaxed), products
+            return Minimum(x, most, support, relaxed), products
         is_slowing = target.effort * products * gain <= solution.products * decrease / 2
         if not gain > 0 or (decrease > target.goal and is_slowing):
             return Minimum(x, most), products
@@ -76,6 +76,7 @@ class _Orthant:
         self._times, self._lasso, self._target = curvature.times, lasso, target
         self._signs = np.sign(lasso.start) * (lasso.l1 > 0)
         self._is_held = (self._signs == 0) & (lasso.l1 > 0)
+        self._was_stopped = np.zeros(len(self._signs), bool)
         self._diagonal = np.where(curvature.diagonal > 0, curvature.diagonal, 1.0)
         self._inverse = ~self._is_held / self._diagonal
         self._stiff: tuple[np.ndarray, Factor] | None = None
@@ -91,26 +92,33 @@ class _Orthant:
         residual = -(self._lasso.slopes + l1 * self._signs)
         decrease, products, goal = 0.0, 0, self._target.goal
         while True:
-            (freed,) = (self._is_held & (abs(residual) > l1)).nonzero()
+            may_move = self._is_held & (~self._was_stopped | self._is_exact_inside(residual))
+            (freed,) = (may_move & (abs(residual) > l1)).nonzero()
             self._set_signs(freed, np.sign(residual[freed]), residual)
-            before, is_done = residual.copy(), functools.partial(self._is_done, x, goal - decrease)
+            is_done = functools.partial(self._is_done, x, goal - decrease)
             found = conjugate_gradients(
                 self._times, self.precondition, residual, is_done, budget - products
             )
-            products, length = products + found.products, 1.0
-            (crossed,) = self._is_far_across(x + found.step).nonzero()
-            if is_stopped := len(crossed) > 0 and decrease + found.decrease <= goal:
-                arrivals = np.clip(-x[crossed] / found.step[crossed], 0.0, 1.0)
-                length, first = arrivals.min(), crossed[arrivals == arrivals.min()]
-                residual += (1 - length) * (before - residual)
-                self._set_signs(first, np.zeros(len(first)), residual)
-            x, decrease = x + length * found.step, decrease + length * (2 - length) * found.decrease
-            if (
-                decrease > goal
-                or not found.products
-                or (not is_stopped and self._is_exact(residual))
-            ):
+            x, decrease, products = (
+                x + found.step,
+                decrease + found.decrease,
+                products + found.products,
+            )
+            (crossed,) = self._is_far_across(x).nonzero()
+            if decrease <= goal and len(crossed):
+                decrease -= self._stop_at_zero(x, crossed, residual)
+            elif decrease > goal or not found.products or self._is_exact(residual):
                 return Solution(x - self._lasso.start, residual, decrease, products)
+
+    def _stop_at_zero(self, x: np.ndarray, crossed: np.ndarray, residual: np.ndarray) -> float:
+        """Returns what it costs. A weight is stopped only once, so that nothing can cycle."""
+        back = np.zeros(len(x))
+        back[crossed], x[crossed], self._was_stopped[crossed] = -x[crossed], 0.0, True
+        product = self._times(back)
+        cost = dot(back, product) / 2 - dot(back, residual)
+        residual -= product
+        self._set_signs(crossed, np.zeros(len(crossed)), residual)
+        return cost
 
     def _set_signs(self, places: np.ndarray, signs: np.ndarray, residual: np.ndarray) -> None:
         """A weight whose sign is 0 is held."""
@@ -120,7 +128,11 @@ class _Orthant:
 
     def _is_far_across(self, x: np.ndarray) -> np.ndarray:
         crossed = np.minimum(x * self._signs, 0.0)
-        return (crossed**2 > self._target.goal * self._inverse) & (self._inverse > 0)
+        return (
+            (crossed**2 > self._target.goal * self._inverse)
+            & (self._inverse > 0)
+            & ~self._was_stopped
+        )
 
     def precondition(self, residual: np.ndarray) -> np.ndarray:
         solved = residual * self._inverse
@@ -138,13 +150,16 @@ class _Orthant:
     def _is_exact(self, residual: np.ndarray) -> bool:
         return self._target.is_exact(residual * (self._inverse > 0) + self._pushing(residual))
 
+    def _is_exact_inside(self, residual: np.ndarray) -> bool:
+        return self._target.is_exact(residual * (self._inverse > 0))
+
     def _is_done(self, x: np.ndarray, goal: float, state: Iterate) -> bool:
         """Also once it matters more to free a zero than to go on (Dostál, 1997)."""
         if state.decrease > goal:
             return state.is_enough(self._target.effort)
         if self._is_far_across(x + state.step).any():
             return True
-        residual, pushing = state.residual, self._pushing(state.residual)
+        residual, pushing = state.residual, self._pushing(state.residual) * ~self._was_stopped
         if dot(pushing / self._diagonal, pushing) > dot(residual * self._inverse, residual):
             return True
-        return self._target.is_exact(residual * (self._inverse > 0))
+        return self._is_exact_inside(residual)

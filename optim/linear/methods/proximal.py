@@ -26,7 +26,7 @@ _FEWEST_PRODUCTS = 30  # that conjugate gradients need to be worth a try
 _COLUMN_COST = 5  # of copying a column, in entries
 _PRODUCT_SHARE = 0.4  # of the cost of a sweep
 _FIRST_PROXIMITY = 0.3  # holds a weight's step to about three units of score
-_SIGNS_FOUND, _NEAR, _SETTLED = 1e-3, 1e-4, 1e-9  # decreases, as shares of the objective
+_SIGNS_FOUND, _NEAR, _SETTLED = 3e-3, 1e-4, 1e-9  # decreases, as shares of the objective
 _HELD_BACK, _RELAXING = 0.6, 1 / 3  # after a step that leaves this share of the slope, relax
 _SLOPES_SHARE = 0.5  # of the gap, for what a step's slopes lack
 
@@ -41,7 +41,7 @@ def _slopes(problem: Problem, point: Point) -> np.ndarray:
 def _step_to(problem: Problem, point: Point, found: Minimum) -> Step:
     x = shifts.best_shifted(problem, found.x)
     dual = None if found.relaxed is None else found.relaxed - point.x
-    return Step(x - point.x, found.decrease, found.correct, dual_direction=dual)
+    return Step(x - point.x, found.decrease, found.support, dual_direction=dual)
 
 
 class WholeHessian(Model):
@@ -55,7 +55,9 @@ class WholeHessian(Model):
     def minimise(self, point: Point, goal: float, last: LastStep) -> Step:
         problem, H = self._problem, point.hessian.matrix()
         lasso = Lasso(point.x, _slopes(problem, point), self._l1)
-        found = l1_models.by_matrix(H, point.hessian.times, lasso, goal, last.was_off)
+        found = l1_models.by_matrix(
+            H, point.hessian.times, lasso, goal, last.was_off, problem.is_quadratic
+        )
         return _step_to(problem, point, found)._replace(summary=point.hessian.summary())
 
 
@@ -143,7 +145,9 @@ class WorkingSet(Model):
         )
         H.flat[:: len(H) + 1] += sub.proximal
         lasso = sub.lasso._replace(slopes=_slopes(self._problem, sub.point)[chosen])
-        return l1_models.by_matrix(H, sub.times, lasso, sub.target.goal, last.was_off)
+        return l1_models.by_matrix(
+            H, sub.times, lasso, sub.target.goal, last.was_off, self._problem.is_quadratic
+        )
 
     def _iterate(self, sub: _Subproblem, last: LastStep, price: float) -> Minimum | None:
         """Minimise without the Hessian, or give None if that would cost more than its `price`."""
@@ -193,6 +197,8 @@ class WorkingSet(Model):
         elif last.slope_left > _HELD_BACK:
             self._proximity *= _RELAXING
         self.holds_back = self._proximity > 0
+        if not self.holds_back:
+            return np.zeros(len(chosen))
         sizes = self._columns.sizes[chosen // self._problem.outputs]
         if self._stiff is not None:
             sizes[chosen.searchsorted(self._stiff)] = 0.0

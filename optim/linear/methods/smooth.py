@@ -7,7 +7,7 @@ import numpy as np
 from optim_kernels.core import vectors
 
 from .. import costs, shifts
-from ..certificate import Step, balance
+from ..certificate import Step, Support, balance
 from ..curvature import EPSILON
 from ..factor import Factor, Linear
 from ..problem import Point, Problem
@@ -77,7 +77,8 @@ class SmoothModel(Model):
                 self._problem, point.x, slopes, diagonal_of(self._summary)
             )
         step = self._centre(solve(-slopes))
-        return Step(step, abs(vectors.dot(step, slopes)) / 2, factor.correction, self._summary)
+        support = Support(np.arange(len(step)), 0.0, lambda: factor)
+        return Step(step, abs(vectors.dot(step, slopes)) / 2, support, self._summary)
 
     def _by_products(self, point: Point, goal: float, effort: float) -> Step:
         problem, ridge = self._problem, self._problem.penalty.l2

@@ -34,9 +34,12 @@ class WorkingColumns:
         self.sizes = sizes.sum(axis=0) / np.maximum(self.entries, 1)
         self._kinds = np.zeros(data.width + 1, np.uint8)
         self.held = _NO_COLUMNS
+        self._can_hold_all = data.entries < _SMALL_COPY and sizes.sum() < _FLOAT32_MAX
 
     def can_hold(self, features: np.ndarray) -> bool:
         """Whether these columns fit in float32, and in the memory that a fit may take."""
+        if self._can_hold_all:
+            return True
         entries = self.entries[features]
         is_small = entries.sum() <= max(_SMALL_COPY, self._data.entries / 4)
         return is_small and (entries * self.sizes[features]).max() < _FLOAT32_MAX
