@@ -9,7 +9,6 @@ from conftest import ROOT
 LAYERS = [
     ("optim.__main__", "optim.cli"),
     ("optim.torch", "optim.sklearn", "optim.scipy", "optim.dask"),
-    ("optim.dask_blocks",),
     ("optim.linear", "optim.io"),
     ("optim.strategies",),
     ("optim.solve",),
@@ -19,7 +18,7 @@ LAYERS = [
 ]
 IMPORTERS = {
     **dict.fromkeys(["numba", "llvmlite"], ("optim_kernels",)),
-    **dict.fromkeys(["dask", "distributed"], ("optim.dask", "optim.dask_blocks")),
+    **dict.fromkeys(["dask", "distributed"], ("optim.dask",)),
     "torch": ("optim.torch",),
     "sklearn": ("optim.sklearn",),
     "scipy.optimize": ("optim.scipy",),

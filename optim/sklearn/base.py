@@ -1,21 +1,18 @@
-"""Linear models as scikit-learn estimators. They also take Dask arrays and DataFrames."""
+"""What the estimators share: their parameters, the checks on input, fitting and scoring."""
 
-import copy
-import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from .data.dataset import (
+from optim.data.dataset import (
     Dataset,
     is_lazy,
     is_pandas,
@@ -23,19 +20,16 @@ from .data.dataset import (
     require_numeric_columns,
     unboxed,
 )
-from .data.labels import as_classes, as_targets, find_classes
-from .linear.evaluation import score
-from .linear.fit import Fit, Streaming, fit_classifier, fit_regressor
-from .linear.losses import Logistic, Loss, Softmax, regression_loss
-from .linear.model import LinearModel
-from .linear.settings import AUTO, Settings
-from .linear.streams.resuming import Earlier, FitSummary
-from .runtime.arrays import require_unmasked
-from .runtime.checks import count, flag, number
-from .solve.options import OptimizerOptions
-from .solve.result import Result
-
-__all__ = ["LinearRegressor", "LogisticRegression", "regularization_path"]
+from optim.data.labels import as_classes, as_targets
+from optim.linear.evaluation import score
+from optim.linear.fit import Fit, Streaming
+from optim.linear.model import LinearModel
+from optim.linear.settings import AUTO, Settings
+from optim.linear.streams.resuming import Earlier, FitSummary
+from optim.runtime.arrays import require_unmasked
+from optim.runtime.checks import count, flag, number
+from optim.solve.options import OptimizerOptions
+from optim.solve.result import Result
 
 # They all seek the same optimum, so each means: reach it by the best method.
 _SKLEARN_SOLVERS = ("liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
@@ -92,7 +86,7 @@ class _Linear(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         if is_lazy(X):
-            from .dask import DaskDataset
+            from optim.dask import DaskDataset
 
             check_labels = as_classes if is_classifier(self) else as_targets
             return DaskDataset(self._features(X, reset), y, sample_weight, check_labels)
@@ -198,7 +192,7 @@ class _Linear(BaseEstimator):
         X, model = self._features(X, reset=False), self._model()
         if not is_lazy(X):
             return method(model, Dataset(X))
-        from .dask import apply_lazily
+        from optim.dask.predictions import apply_lazily
 
         return apply_lazily(method, model, X)
 
@@ -214,155 +208,3 @@ class _Linear(BaseEstimator):
             return mixin.score(self, X, y, sample_weight)
         check_is_fitted(self, "classes_" if is_classifier(self) else "coef_")
         return score(self._dataset(X, y, sample_weight, reset=False), self._model())
-
-
-@_parameters
-class LogisticRegression(ClassifierMixin, _Linear):
-    """Logistic regression with scikit-learn's parameters. See docs/linear-models.md.
-
-    It minimises `C * sum of log-losses + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|² / 2`, to within
-    a relative `tol / 100`. `alpha` is another way to give 1 / C. The intercept is never penalised.
-    `dual`, `intercept_scaling` and `n_jobs` are accepted and have no effect.
-    """
-
-    penalty: Any = "deprecated"
-    _: KW_ONLY
-    C: Any = 1.0
-    alpha: Any = 1.0
-    class_weight: Any = None
-    dual: Any = False
-    intercept_scaling: Any = 1
-    n_jobs: Any = None
-
-    score = _Linear.score
-
-    def _labels(self, y: np.ndarray) -> np.ndarray:
-        if y.dtype.kind not in "iubU" and not (y.dtype.kind == "f" and (y == np.rint(y)).all()):
-            check_classification_targets(y)
-        return y
-
-    def _fit(self, dataset: Dataset, start: LinearModel | None, streaming: Streaming | None) -> Fit:
-        ratios = {"l1": 1.0, "l2": 0.0, None: 0.0, "elasticnet": self.l1_ratio}
-        ratios["deprecated"] = 0.0 if self.l1_ratio is None else self.l1_ratio
-        if self.penalty not in ratios:
-            raise ValueError(
-                f"penalty must be 'l1', 'l2', 'elasticnet' or None, not {self.penalty!r}"
-            )
-        if self.alpha != 1 and self.C != 1:
-            raise ValueError("alpha is 1 / C, so set only one of them")
-        strength = number("alpha", self.alpha) / number("C", self.C, above=0.0, most=math.inf)
-        strength *= self.penalty is not None
-        settings = self._settings(strength, ratios[self.penalty], streaming)
-        self._warn_of_ignored_settings()
-        if start is not None and start.classes is None:  # only the weights were set by hand
-            start.classes = streaming.classes if streaming else find_classes(dataset)[0]
-        return fit_classifier(dataset, settings, self.class_weight, start, streaming)
-
-    def _warn_of_ignored_settings(self) -> None:
-        """Each warning begins as scikit-learn's does, so that the same filters catch it."""
-        penalty, ratio = self.penalty, self.l1_ratio
-        if penalty == "deprecated" and math.isinf(self.C):
-            penalty = None
-        messages = []
-        if penalty in ("l1", "l2", None) and ratio is not None and 0 < ratio < 1:
-            messages.append(
-                f"l1_ratio parameter is only used when penalty is 'elasticnet'. Got ({penalty=!s})"
-            )
-        if penalty in ("l1", "l2") and ratio != {"l1": 1, "l2": 0}[penalty]:
-            messages.append(
-                f"Inconsistent values: {penalty=!s} with l1_ratio={ratio}. "
-                "The fit follows penalty; set l1_ratio alone to avoid this warning."
-            )
-        if self.penalty is None and (self.C != 1 or self.alpha != 1):
-            messages.append("Setting penalty=None will ignore the C and l1_ratio parameters")
-        for message in messages:
-            warnings.warn(message, stacklevel=5)
-
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
-        """Fit these rows together with a bounded summary of all the earlier ones."""
-        known: Any = getattr(self, "classes_", None)
-        if classes is None and known is None:
-            raise ValueError("classes must be passed on the first call to partial_fit")
-        classes = np.unique(known if classes is None else classes)
-        if known is not None and not np.array_equal(classes, known):
-            raise ValueError(f"classes={classes} is not the same as on the last call: {known}")
-        if self.class_weight == "balanced":
-            raise ValueError("partial_fit cannot balance classes that it has not seen; pass a dict")
-        return self._train(X, y, sample_weight, Streaming(self._earlier(), classes))
-
-    def _keep(self, model: LinearModel) -> None:
-        self.coef_, self.intercept_, self.classes_ = model.coef, model.intercept, model.classes
-
-    def _model(self) -> LinearModel:
-        coef, intercept = self._weights()
-        classes = np.asarray(self.classes_) if hasattr(self, "classes_") else None
-        if classes is not None and classes.shape != (max(len(coef), 2),):
-            raise ValueError(
-                f"coef_ of shape {coef.shape} does not fit classes_ of shape {classes.shape}"
-            )
-        return LinearModel(Logistic() if len(coef) == 1 else Softmax(), coef, intercept, classes)
-
-    def predict(self, X: Any) -> Any:
-        return self._apply(LinearModel.predict, X, "classes_")
-
-    def decision_function(self, X: Any) -> Any:
-        return self._apply(LinearModel.scores, X)
-
-    def predict_proba(self, X: Any) -> Any:
-        return self._apply(LinearModel.expected, X)
-
-    def predict_log_proba(self, X: Any) -> Any:
-        return self._apply(LinearModel.log_probabilities, X)
-
-
-@_parameters
-class LinearRegressor(RegressorMixin, _Linear):
-    """Regression under the "squared", "huber" or "poisson" loss. See docs/linear-models.md.
-
-    It minimises `sum of losses + alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) * |w|² / 2)`.
-    """
-
-    loss: Any = "squared"
-    _: KW_ONLY
-    alpha: Any = 1.0
-    delta: Any = 1.0
-
-    score = _Linear.score
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss == "poisson"
-        return tags
-
-    def _fit(self, dataset: Dataset, start: LinearModel | None, streaming: Streaming | None) -> Fit:
-        settings = self._settings(number("alpha", self.alpha), self.l1_ratio, streaming)
-        return fit_regressor(
-            dataset, regression_loss(self.loss, self.delta), settings, start, streaming
-        )
-
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Fit these rows together with a bounded summary of all the earlier ones."""
-        return self._train(X, y, sample_weight, Streaming(self._earlier()))
-
-    def _keep(self, model: LinearModel) -> None:
-        self.coef_, self.intercept_ = model.coef[0], float(model.intercept[0])
-        self._loss: Loss = model.loss
-
-    def _model(self) -> LinearModel:
-        loss = self._loss if hasattr(self, "_loss") else regression_loss(self.loss, self.delta)
-        return LinearModel(loss, *self._weights())
-
-
-def regularization_path(
-    estimator: Any, X: Any, y: Any, values: Iterable[float], sample_weight: Any = None
-) -> list[Any]:
-    """A fitted copy of `estimator` for each `C` of a classifier, or `alpha` of a regressor.
-
-    The fits run from the strongest penalty to the weakest, each from the one before.
-    """
-    values, name = list(values), "C" if hasattr(estimator, "C") else "alpha"
-    current, fitted = clone(estimator).set_params(warm_start=True, alpha=1.0), {}
-    for value in sorted(set(values), reverse=name == "alpha"):
-        current.set_params(**{name: value}).fit(X, y, sample_weight)
-        fitted[value] = copy.copy(current).set_params(warm_start=estimator.warm_start)
-    return [fitted[value] for value in values]

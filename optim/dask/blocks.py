@@ -18,8 +18,8 @@ from dask.core import istask
 from dask.delayed import Delayed
 from dask.task_spec import Alias
 
-from .data.dataset import is_lazy, is_pandas, is_pydata_sparse
-from .runtime.arrays import require_unmasked
+from optim.data.dataset import is_lazy, is_pandas, is_pydata_sparse
+from optim.runtime.arrays import require_unmasked
 
 # The names of the tasks that move rows in a DataFrame's shuffle, merge or sort.
 _SHUFFLE = re.compile(
