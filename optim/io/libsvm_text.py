@@ -55,7 +55,7 @@ class Block:
     def finish(self, words: dict[str, int]) -> np.ndarray:
         """Returns the number that `words` gives each row's label, or -1 for a numeric label."""
         codes = np.full(len(self.labels), -1, np.int32)
-        if self._parts[:, kernels.LEFT].any():
+        if self._parts[:, kernels.DEFERRALS].any():
             for row, position in _left_to_python(self.labels):
                 word = self._word(position).removeprefix(
                     "\ufeff"

@@ -7,18 +7,24 @@ from optim_kernels.step.stepping import step_batch
 
 
 def epoch_loop(add_rows: Function, step: Function) -> Function:
-    """The loop in plain Python. `step(rule, lr)` returns whether the gradient was not finite."""
+    """The loop in plain Python. `step(rule, lr)` returns whether the gradient was not finite.
 
-    def run(data: Any, order: Any, size: int, unit: float, g: Any, rule: Any, lr: float) -> Any:
-        losses, silent = 0.0, 0
+    The loop returns the sum of the losses, how many rows reported none, and whether every gradient
+    was finite. `row_scale` is one over the mean weight of a row.
+    """
+
+    def run(
+        data: Any, order: Any, size: int, row_scale: float, g: Any, rule: Any, lr: float
+    ) -> Any:
+        losses, unreported = 0.0, 0
         for low in range(0, len(order), size):
             high = min(low + size, len(order))
             _clear(g)
-            loss, missing = add_rows(data, order, low, high, unit / (high - low), g)
-            losses, silent = losses + loss, silent + missing
+            loss, missing = add_rows(data, order, low, high, row_scale / (high - low), g)
+            losses, unreported = losses + loss, unreported + missing
             if step(rule, lr):
-                return losses, silent, False
-        return losses, silent, True
+                return losses, unreported, False
+        return losses, unreported, True
 
     return run
 
@@ -31,10 +37,10 @@ def _clear(g: Any) -> None:
 
 @helper
 def _step_batches(batches: Any, lr: float) -> bool:
-    bad = 0
+    nonfinite = 0
     for batch in batches:
-        bad += step_batch(batch, lr, 1.0, 0)
-    return bad > 0
+        nonfinite += step_batch(batch, lr, 1.0, 0)
+    return nonfinite > 0
 
 
 def compiled_epoch(add_rows: Any, cache: bool) -> Function:

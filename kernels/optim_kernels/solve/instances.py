@@ -12,6 +12,9 @@ from optim_kernels.core.team import shared
 
 from .epochs import compiled_epoch
 
+# Where a row of `sums` keeps the two numbers that `add_rows` returns, after the gradient.
+LOSS, UNREPORTED = -2, -1
+
 
 class Instance(NamedTuple):
     """One row of a data set. A dense row lists every column."""
@@ -48,7 +51,7 @@ def _compiled_loss_and_count(returned: Any) -> Any:
 
 
 @kernel(forceinline=True)
-def _absorb(total: Any, out: Any, weight: float) -> None:
+def _add_and_clear(total: Any, out: Any, weight: float) -> None:
     for j in range(len(out)):
         total[j] += weight * out[j]
         out[j] = 0.0
@@ -61,7 +64,7 @@ def _row_adder(derivative: Function, row: Function) -> Function:
         Returns the sum of their losses, and how many rows gave none. An empty `order` is 0, 1, ...
         """
         matrix, columns, labels, sample_weights, weights, out, flat_out = data
-        losses, silent = 0.0, 0
+        losses, unreported = 0.0, 0
         for k in range(low, high):
             i = order[k] if len(order) else k
             weight = sample_weights[i] if len(sample_weights) else 1.0
@@ -69,9 +72,9 @@ def _row_adder(derivative: Function, row: Function) -> Function:
                 indices, values = row(matrix, columns, i)
                 returned = derivative(weights, Instance(indices, values, labels[i]), out)
                 loss, given = _loss_and_count(returned)
-                losses, silent = losses + weight * loss, silent + 1 - given
-                _absorb(total, flat_out, factor * weight)
-        return losses, silent
+                losses, unreported = losses + weight * loss, unreported + 1 - given
+                _add_and_clear(total, flat_out, factor * weight)
+        return losses, unreported
 
     return add_rows
 
@@ -81,9 +84,9 @@ def _part_summer(add_rows: Any) -> Any:
         weights, total = data[-1], sums[part]
         flat = outs[part][: weights.size]
         own = (*data, flat.reshape(weights.shape), flat)
-        loss, silent = add_rows(own, order, cuts[part], cuts[part + 1], 1.0, total)
-        total[-2] += loss
-        total[-1] += silent
+        loss, unreported = add_rows(own, order, cuts[part], cuts[part + 1], 1.0, total)
+        total[LOSS] += loss
+        total[UNREPORTED] += unreported
 
     return add_part
 

@@ -15,6 +15,10 @@ from optim_kernels.core.team import shared
 
 from .search import block, count_blocks
 
+# Whether to store a new pair. ADD_MOVED leaves out the variables that a bound or the L1 term held
+# still, so that the history comes to describe the problem in the free ones.
+KEEP, ADD, ADD_MOVED = range(3)
+
 
 def _inner_products(
     chunk: int, pairs: Any, count: int, newest: int, points: Any, mode: int, sums: Any
@@ -40,18 +44,15 @@ def _inner_products(
         out[0], out[1], out[2], out[3] = sg, yg, sy, yy
 
 
-# Whether to store a new pair. ADD_MOVED leaves out the variables that a bound or the L1 term held
-# still, so that the history comes to describe the problem in the free ones.
-KEEP, ADD, ADD_MOVED = range(3)
-
-
-def _combine(chunk: int, pairs: Any, count: int, g: Any, scale: float, mix: Any, out: Any) -> None:
+def _combine(
+    chunk: int, pairs: Any, count: int, g: Any, scale: float, weights: Any, out: Any
+) -> None:
     g, out = block(g, chunk), block(out, chunk)
     for j in range(len(g)):
         out[j] = -scale * g[j]
     for i in range(count):
         s, y = block(pairs[i, 0], chunk), block(pairs[i, 1], chunk)
-        of_s, of_y = mix[i, 0], mix[i, 1]
+        of_s, of_y = weights[i, 0], weights[i, 1]
         for j in range(len(s)):
             out[j] += of_s * s[j] + of_y * y[j]
 

@@ -14,8 +14,8 @@ from optim_kernels.core.memory import as_bits, from_bits
 from optim_kernels.core.team import shared
 from optim_kernels.penalties import least_slope
 
-BLOCK = 4096  # variables to a chunk
-MEASURES = 8  # numbers that a chunk reports
+BLOCK = 4096  # variables to a chunk, so that its vectors stay in the cache between loops
+MEASURES = 8  # room for what a chunk reports: a cache line, so that threads share none
 
 
 @inlined
@@ -56,20 +56,20 @@ def project(x: Any, slopes: Any, trial: Any, constraints: Any) -> bool:
         projected |= crossed & (x[j] != 0)
         trial[j] = 0.0 if crossed else trial[j]
     for j in range(len(lower)):
-        held = (slopes[j] == 0) & ((x[j] == lower[j]) | (x[j] == upper[j]))
-        inside = x[j] if held else min(max(trial[j], lower[j]), upper[j])
+        is_active = (slopes[j] == 0) & ((x[j] == lower[j]) | (x[j] == upper[j]))
+        inside = x[j] if is_active else min(max(trial[j], lower[j]), upper[j])
         projected |= (inside != trial[j]) & (inside != x[j])
         trial[j] = inside
     return projected
 
 
-def _measure(chunk: int, x: Any, g: Any, trial: Any, found: Any, copy: Any, sums: Any) -> None:
+def _measure(chunk: int, x: Any, g: Any, trial: Any, new_g: Any, copy: Any, sums: Any) -> None:
     x, g, trial = block(x, chunk), block(g, chunk), block(trial, chunk)
-    found, copy = block(found, chunk), block(copy, chunk)
+    new_g, copy = block(new_g, chunk), block(copy, chunk)
     before = after = step = size = 0.0
     peak = 0
     for j in range(len(x)):
-        s, slope = trial[j] - x[j], found[j]
+        s, slope = trial[j] - x[j], new_g[j]
         copy[j] = slope
         before += g[j] * s
         after += slope * s
@@ -84,12 +84,12 @@ _measure_blocks = shared(_measure, **SUMS)
 
 
 @kernel
-def measure(x: Any, g: Any, trial: Any, found: Any, copy: Any, sums: Any, team: int) -> Any:
-    """Copy the gradient `found` at `trial` into `copy`, and describe the step from `x`.
+def measure(x: Any, g: Any, trial: Any, new_g: Any, copy: Any, sums: Any, team: int) -> Any:
+    """Copy `new_g`, the gradient at `trial`, into `copy`, and describe the step from `x`.
 
     Returns its products with both gradients, its norm, the trial's norm and the largest slope.
     """
-    _measure_blocks(team, count_blocks(x), (x, g, trial, found, copy, sums))
+    _measure_blocks(team, count_blocks(x), (x, g, trial, new_g, copy, sums))
     before = after = step = size = 0.0
     peak = 0
     for chunk in range(count_blocks(x)):

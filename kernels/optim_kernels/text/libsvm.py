@@ -15,10 +15,11 @@ from optim_kernels.core.team import shared
 
 from .decimal_text import DEFERRED, EXACT, INVALID, digit_at, read_number
 
-MAX_INDEX = 2**31 - 2
+MAX_INDEX = 2**31 - 2  # so that the number of columns fits in an int32
 # The columns of the table of parts.
-START, STOP, LINES, COLONS, ROW, ENTRY, ROWS, ENTRIES, UNSORTED, LEFT, ERROR = range(11)
-COLUMNS = 16
+START, STOP, LINES, COLONS, ROW, ENTRY, ROWS, ENTRIES, UNSORTED, DEFERRALS, ERROR = range(11)
+COLUMNS = 16  # two cache lines, so that threads share none
+_COUNTED_BYTES = 4096  # at a time, few enough for a counter of 16 bits
 # A value that is left to Python is a NaN that holds its position in the text.
 POSITION_MASK, _NAN_BITS = (1 << 51) - 1, 0x7FF8 << 48
 
@@ -70,8 +71,8 @@ def _count(part: int, text: Any, parts: Any) -> None:
     own = parts[part]
     here, following = text[own[START] : own[STOP]], text[own[START] + 1 :]
     lines = colons = 0
-    for low in range(0, len(here), 4096):
-        some, after = here[low : low + 4096], following[low:]
+    for low in range(0, len(here), _COUNTED_BYTES):
+        some, after = here[low : low + _COUNTED_BYTES], following[low:]
         ends = marks = np.uint16(0)  # narrow counters fit more to a vector
         for i in range(len(some)):
             ends = np.uint16(ends + ((some[i] == _LF) | ((some[i] == _CR) & (after[i] != _LF))))
@@ -85,14 +86,18 @@ def _parse(part: int, text: Any, parts: Any, powers: Any, out: Any) -> None:
     own = parts[part]
     labels, rows, indices, values = out
     at, row, entry = uint64(own[START]), own[ROW], uint64(own[ENTRY])
-    unsorted, left = False, 0
+    unsorted, deferred = False, 0
     own[ERROR] = -1
     while at < uint64(own[STOP]):
         at = _next_word(text, at)
         if not _ends_line(text[at]):
             label, end, reading = read_number(text, at, powers)
             if reading != EXACT or not _ends_word(text[end]):
-                label, end, left = from_bits(_NAN_BITS | int64(at)), _past_word(text, at), left + 1
+                label, end, deferred = (
+                    from_bits(_NAN_BITS | int64(at)),
+                    _past_word(text, at),
+                    deferred + 1,
+                )
             labels[row], rows[row, 0], first, previous = label, at, entry, -1
             at = _next_word(text, end)
             while not _ends_line(text[at]):
@@ -111,7 +116,7 @@ def _parse(part: int, text: Any, parts: Any, powers: Any, out: Any) -> None:
                     own[ERROR] = at
                     return
                 if reading == DEFERRED:
-                    value, left = from_bits(_NAN_BITS | int64(end + _ONE)), left + 1
+                    value, deferred = from_bits(_NAN_BITS | int64(end + _ONE)), deferred + 1
                 indices[entry], values[entry] = index, value
                 unsorted |= int64(index) <= previous
                 previous, entry, at = int64(index), entry + _ONE, _next_word(text, stop)
@@ -119,7 +124,7 @@ def _parse(part: int, text: Any, parts: Any, powers: Any, out: Any) -> None:
             row += 1
         at += _ONE
     own[ROWS], own[ENTRIES] = row - own[ROW], int64(entry) - own[ENTRY]
-    own[UNSORTED], own[LEFT] = unsorted, left
+    own[UNSORTED], own[DEFERRALS] = unsorted, deferred
 
 
 _count_parts, _parse_parts = shared(_count), shared(_parse)
