@@ -1,6 +1,6 @@
 """Fast, trustworthy optimizers for CPUs."""
 
-from . import losses
+from . import backends, losses
 from .data.dataset import Dataset
 from .io.checkpoint import load_checkpoint, save_checkpoint
 from .io.libsvm import read_libsvm
@@ -29,6 +29,8 @@ from .strategies.rules import (
     RAdam,
     RMSprop,
 )
+
+Dataset.backends.append(backends.DASK)
 
 __version__ = "0.1.0"
 

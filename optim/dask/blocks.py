@@ -5,21 +5,33 @@ would each shuffle their own columns. And its shuffle through the disk, the defa
 client, orders the rows of a partition anew on every run.
 """
 
+from __future__ import annotations
+
 import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
 
 import dask
+import dask.array as da
 import numpy as np
 from dask.base import collections_to_expr
 from dask.core import istask
 from dask.delayed import Delayed
 from dask.task_spec import Alias
 
-from optim.data.dataset import is_lazy, is_pandas, is_pydata_sparse
+from optim.data.inputs import Column, is_lazy, is_pandas, is_pydata_sparse
 from optim.runtime.arrays import require_unmasked
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
+    from scipy.sparse import sparray, spmatrix
+
+Frame: TypeAlias = "dd.DataFrame | dd.Series"
+Collection: TypeAlias = "da.Array | Frame"
+Block: TypeAlias = "np.ndarray | pd.DataFrame | pd.Series | sparray | spmatrix"  # once computed
 
 # The names of the tasks that move rows in a DataFrame's shuffle, merge or sort.
 _SHUFFLE = re.compile(
@@ -51,12 +63,17 @@ class Blocks(NamedTuple):
         return not np.isnan(self.rows).any()
 
 
-def _is_frame(collection: Any) -> bool:
+def _is_frame(collection: object) -> TypeGuard[Frame]:
     """Whether it is a Dask DataFrame, Series or Index."""
     return hasattr(collection, "to_dask_array")
 
 
-def _shuffles(collection: Any) -> Shuffles:
+def _has_rows(column: object) -> TypeGuard[Collection | Block]:
+    """Unlike None or one number for all rows."""
+    return is_lazy(column) or is_pydata_sparse(column) or np.asarray(column).ndim > 0
+
+
+def _shuffles(collection: Collection | Delayed) -> Shuffles:
     # A persisted shuffle keeps its name, but only refers to its results.
     graph = collection.__dask_graph__()
     tasks = (key for key, node in graph.items() if istask(node) and not isinstance(node, Alias))
@@ -66,7 +83,7 @@ def _shuffles(collection: Any) -> Shuffles:
     return Shuffles(found, sum(names[name] for name in found), through_disk)
 
 
-def _frame_blocks(frames: dict[str, Any]) -> dict[str, Blocks]:
+def _frame_blocks(frames: dict[str, Frame]) -> dict[str, Blocks]:
     """Optimised together, the columns of one frame go through one shuffle."""
     if not frames:
         return {}
@@ -80,8 +97,8 @@ def _frame_blocks(frames: dict[str, Any]) -> dict[str, Blocks]:
     return blocks
 
 
-def _array_blocks(array: Any, name: str) -> Blocks:
-    if not is_lazy(array):
+def _array_blocks(array: da.Array | Block, name: str) -> Blocks:
+    if not isinstance(array, da.Array):
         array = column_values(array, name)
         return Blocks([dask.delayed(array, traverse=False)], (len(array),))
     array = array.rechunk({1: -1}) if array.ndim == 2 and array.numblocks[1] > 1 else array
@@ -91,7 +108,9 @@ def _array_blocks(array: Any, name: str) -> Blocks:
     return Blocks(tasks, array.chunks[0], shuffles)
 
 
-def _in_one_order(X: Any, column: Any, ours: Shuffles, theirs: Shuffles) -> bool:
+def _in_one_order(
+    X: Collection, column: Collection | Block, ours: Shuffles, theirs: Shuffles
+) -> bool:
     """Whether the shuffles under X and those under the column leave their rows in one order."""
     if ours.names == theirs.names:
         return True
@@ -109,7 +128,7 @@ def _in_one_order(X: Any, column: Any, ours: Shuffles, theirs: Shuffles) -> bool
     return ours.tasks == theirs.tasks or not is_lazy(column)
 
 
-def _count_rows(block: Any) -> int:
+def _count_rows(block: Block) -> int:
     return block.shape[0]
 
 
@@ -127,7 +146,7 @@ def _counted(collections: dict[str, Blocks]) -> dict[str, Blocks]:
     }
 
 
-def _joined(name: str, start: int, stop: int, *blocks: Any) -> np.ndarray:
+def _joined(name: str, start: int, stop: int, *blocks: Block) -> np.ndarray:
     pieces = [column_values(block, name) for block in blocks]
     return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces))[start:stop]
 
@@ -147,14 +166,16 @@ def _recut(name: str, column: Blocks, rows: Sequence[float]) -> list[Delayed]:
     return tasks
 
 
-def aligned_blocks(X: Any, **columns: Any) -> tuple[Blocks, list[tuple[Any, ...]]]:
+def aligned_blocks(
+    X: Collection, **columns: Column | None
+) -> tuple[Blocks, list[tuple[object, ...]]]:
     """The blocks of X; and for each, itself and the same rows of every column.
 
     A column may be a Dask collection, a local array, a number or None.
     """
     if X.ndim != 2:
         raise ValueError(f"X must have two dimensions, rows and features, not shape {X.shape}")
-    arrays = {name: each for name, each in columns.items() if is_lazy(each) or np.ndim(each)}
+    arrays = {name: each for name, each in columns.items() if _has_rows(each)}
     given = {"X": X, **arrays}
     blocks = _frame_blocks({name: each for name, each in given.items() if _is_frame(each)})
     blocks |= {name: _array_blocks(given[name], name) for name in given if name not in blocks}
@@ -180,13 +201,13 @@ def aligned_blocks(X: Any, **columns: Any) -> tuple[Blocks, list[tuple[Any, ...]
     return features, list(zip(features.tasks, *paired.values(), strict=True))
 
 
-def column_values(block: Any, name: str) -> np.ndarray:
+def column_values(block: Block, name: str) -> np.ndarray:
     """A block of labels or weights as a NumPy array."""
     require_unmasked(block, name)
     return np.asarray(block.todense() if is_pydata_sparse(block) else block)
 
 
-def require_same_order(X: Any, column: Any, name: str) -> None:
+def require_same_order(X: Block, column: Block | None, name: str) -> None:
     """Refuse partitions whose indexes show the same rows in two orders.
 
     That is all that is left to see of shuffles that were run apart, and persisted.

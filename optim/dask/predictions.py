@@ -2,24 +2,31 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import dask.array as da
 import numpy as np
 
 from optim.data.dataset import Dataset
+from optim.data.inputs import DaskCollection
 
-from .blocks import aligned_blocks
-from .dataset import _new_part
-from .tasks import _each
+from .blocks import Block, aligned_blocks
+from .dataset import new_part
+from .tasks import partition_names, task_for_each
+
+Model = TypeVar("Model")
 
 
-def _apply_to_block(X: Any, function: Callable, model: Any, like: np.ndarray) -> np.ndarray:
-    part = _new_part(X)
+def _apply_to_block(
+    X: Block, function: Callable[[Model, Dataset], np.ndarray], model: Model, like: np.ndarray
+) -> np.ndarray:
+    part = new_part(X)
     return like[:0] if part is None else function(model, part)
 
 
-def apply_lazily(function: Callable, model: Any, X: Any) -> Any:
+def apply_lazily(
+    function: Callable[[Model, Dataset], np.ndarray], model: Model, X: DaskCollection
+) -> da.Array:
     """`function(model, rows)` for each block of X, as a Dask array."""
     features, inputs = aligned_blocks(X)
     if features.shuffles.through_disk:
@@ -30,8 +37,8 @@ def apply_lazily(function: Callable, model: Any, X: Any) -> Any:
             stacklevel=4,
         )
     like = function(model, Dataset(np.zeros((1, X.shape[1]))))
-    names = [f"partition {i}" for i in range(len(inputs))]
-    tasks = _each(names, inputs, _apply_to_block, function, model, like)
+    names = partition_names(len(inputs))
+    tasks = task_for_each(names, inputs, _apply_to_block, function, model, like)
     shapes = [(rows, *like.shape[1:]) for rows in features.rows]
     blocks = [da.from_delayed(*pair, meta=like[:0]) for pair in zip(tasks, shapes, strict=True)]
     return da.concatenate(blocks)

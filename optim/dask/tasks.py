@@ -1,48 +1,64 @@
 """Making and keeping the tasks that work on each part."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import dask
+from dask.delayed import Delayed
 
 
-def _task(function: Callable, *arguments: Any) -> Any:
+class Call(NamedTuple):
+    """A function that still lacks its first arguments."""
+
+    function: Callable[..., object]
+    last_arguments: tuple[object, ...] = ()
+
+    def __call__(self, *first_arguments: object) -> object:
+        return self.function(*first_arguments, *self.last_arguments)
+
+
+class _Opaque:
+    """Dask looks for tasks inside tuples and lists, but not inside this."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+
+def task(function: Callable[..., object], *arguments: object) -> Delayed:
     return dask.delayed(function, pure=False)(*arguments)
 
 
-def _shared(value: Any) -> Any:
-    """One node that all tasks refer to, and that Dask does not look inside."""
-    return dask.delayed(_Box(value), traverse=False, pure=False)
-
-
-class _Box:
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _on_part(name: str, call: _Box, *inputs: Any) -> Any:
-    function, arguments = call.value
+def _on_part(name: str, shared: _Opaque, *inputs: object) -> object:
     try:
-        return function(*inputs, *arguments)
+        return shared.call(*inputs)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{name}: {error}") from error
 
 
-def _each(
-    names: Sequence[str], inputs: Sequence[Any], function: Callable, *arguments: Any
-) -> list[Any]:
-    """A task for each part. Its errors name the part."""
-    call = _shared((function, arguments))
-    return [_task(_on_part, name, call, *own) for name, own in zip(names, inputs, strict=True)]
+def task_for_each(
+    names: Sequence[str],
+    inputs: Sequence[Sequence[object]],
+    function: Callable[..., object],
+    *arguments: object,
+) -> list[Delayed]:
+    """`function(*inputs[i], *arguments)` for each part `i`. An error names the part."""
+    # One node holds the arguments for all the tasks, so that they are sent once.
+    shared = dask.delayed(_Opaque(Call(function, arguments)), traverse=False, pure=False)
+    return [task(_on_part, name, shared, *own) for name, own in zip(names, inputs, strict=True)]
 
 
-def _kept(tasks: Sequence[Any]) -> Sequence[Any]:
+def partition_names(count: int) -> list[str]:
+    return [f"partition {i}" for i in range(count)]
+
+
+def persist_on_cluster(tasks: Sequence[Delayed]) -> Sequence[Delayed]:
     """On a cluster, hold the results on the workers, which recompute any that they lose."""
     on_cluster = hasattr(getattr(dask.base.get_scheduler(), "__self__", None), "scheduler_info")
     return list(dask.persist(*tasks)) if on_cluster else tasks
 
 
-def _in_turn(value: Any, calls: Any) -> Any:
-    for function, arguments in calls:
-        value = function(value, *arguments)
+def pipe(value: object, calls: Iterable[Callable[..., object]]) -> object:
+    """Pass the value through each function in turn."""
+    for call in calls:
+        value = call(value)
     return value

@@ -1,67 +1,108 @@
 """Rows of data, checked once so that kernels can trust them."""
 
-import importlib
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from optim.runtime import threads
-from optim.runtime.arrays import NOTHING, real_array, require_unmasked
+from optim.runtime import work
+from optim.runtime.arrays import require_unmasked
 from optim_kernels.core import scan
 
-_SHARED_VALUES = 500_000
-_SCAN_VALUES = 1 << 27  # to a call, so that Ctrl-C is heard
+from .inputs import (
+    Column,
+    Table,
+    check_indices,
+    checked_dense,
+    checked_sparse,
+    checked_weights,
+    is_pydata_sparse,
+    is_scipy_sparse,
+    read_only,
+)
+
+T = TypeVar("T")
+
+# Nanoseconds to check one value: in the cache, and in a memory map that is read from the disk.
+_FASTEST_SCAN, _SLOWEST_SCAN = 0.04, 1.5
+_COPIED_VALUES = 1 << 16  # at a time from a strided array, so that the copy stays in the cache
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    """A view that cannot be written. Kernels compile once for all such views of a layout."""
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
+class Backend(NamedTuple):
+    """A subclass of `Dataset` for rows that another library holds. It is loaded at first use."""
 
-
-def is_lazy(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__")
-
-
-def is_pandas(X: Any) -> bool:
-    return hasattr(X, "iloc")
-
-
-def is_pydata_sparse(X: Any) -> bool:
-    return hasattr(X, "asformat") and hasattr(X, "fill_value")
+    accepts: Callable[[object], bool]
+    load: Callable[[], type[Dataset]]
 
 
 class Dataset:
-    """Rows `X`, dense or sparse, with optional labels and sample weights.
+    """Rows of features, dense or sparse, with optional labels and sample weights.
 
-    float32 and float64 arrays and CSR matrices are used where they lie, memory-mapped ones too.
+    float32 and float64 arrays in any layout, memory maps and CSR matrices are used where they lie.
+    Anything else is converted once. NaN, infinity and damaged sparse indices are refused.
+
+    Args:
+        X: The rows: an array, a DataFrame, a sparse matrix, or a Dask array or DataFrame.
+        y: A label for each row.
+        sample_weight: A weight of at least 0 for each row, which multiplies its loss.
+
+    Attributes:
+        rows: The number of rows.
+        width: The number of features.
+        entries: The number of stored values.
+        total_weight: The sum of the sample weights, or else the number of rows.
+        is_sparse: Whether only the non-zeros are stored.
+
+    Examples:
+        >>> import optim
+        >>> data = optim.Dataset([[1, 0], [0, 2], [3, 4]], [0, 1, 1], sample_weight=[1, 1, 2])
+        >>> data.rows, data.width, data.total_weight
+        (3, 2, 4.0)
     """
 
+    backends: ClassVar[list[Backend]] = []
     is_distributed = False
+    # `is_sparse` decides these two types, which no annotation can say.
+    X: Any  # an array, or a SciPy CSR matrix
+    matrix: Any  # for the kernels: that array, or the matrix's `CsrArrays`
 
-    def __new__(cls, X: Any = None, *rest: Any, **keywords: Any) -> "Dataset":
-        if cls is Dataset and is_lazy(X):
-            cls = importlib.import_module("optim.dask").DaskDataset  # a plug-in, loaded on demand
-        return super().__new__(cls)
+    def __new__(
+        cls, X: Table, y: Column | None = None, sample_weight: Column | None = None
+    ) -> Dataset:
+        if cls is Dataset:
+            for backend in cls.backends:
+                if backend.accepts(X):
+                    return object.__new__(backend.load())
+        return object.__new__(cls)
 
-    def __init__(self, X: Any, y: Any = None, sample_weight: Any = None) -> None:
-        X = X.asformat("coo").to_scipy_sparse() if is_pydata_sparse(X) else X
-        self.is_sparse = hasattr(X, "tocsr")
-        self.X = _checked_sparse(X) if self.is_sparse else _checked_dense(X)
-        self.rows, self.width = self.X.shape
+    def __init__(
+        self, X: Table, y: Column | None = None, sample_weight: Column | None = None
+    ) -> None:
+        if is_pydata_sparse(X):
+            X = X.asformat("coo").to_scipy_sparse()
+        self.is_sparse: bool = is_scipy_sparse(X)
+        if self.is_sparse:
+            self.X = checked_sparse(X)
+            self.matrix = (
+                read_only(self.X.data),
+                read_only(self.X.indices),
+                read_only(self.X.indptr),
+            )
+            self.entries: int = int(self.X.indptr[-1])
+        else:
+            self.X = self.matrix = checked_dense(X)
+            self.entries = self.X.size
+        self.rows: int = self.X.shape[0]
+        self.width: int = self.X.shape[1]
         if not self.rows:
             raise ValueError("X has no rows")
-        self.matrix: Any = self.X
-        if self.is_sparse:
-            self.matrix = tuple(map(read_only, (self.X.data, self.X.indices, self.X.indptr)))
-        self.entries = int(self.X.indptr[-1]) if self.is_sparse else self.X.size
         self._check_values()
         self.y = None if y is None else self._checked_labels(y)
-        self._weigh(sample_weight)
+        self._set_weights(sample_weight)
 
-    def _weigh(self, sample_weight: Any) -> None:
+    def _set_weights(self, sample_weight: Column | None) -> None:
         self.sample_weight = read_only(checked_weights(sample_weight, self.rows))
         self.total_weight = float(
             self.sample_weight.sum() if len(self.sample_weight) else self.rows
@@ -70,11 +111,15 @@ class Dataset:
     def __len__(self) -> int:
         return self.rows
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Dataset, (self.X, self.y, self.sample_weight if len(self.sample_weight) else None)
 
     def row(self, i: int) -> np.ndarray:
-        """One row, dense."""
+        """One row, dense.
+
+        Args:
+            i: Its number, from 0.
+        """
         if not self.is_sparse:
             return self.X[i]
         values, indices, starts = self.matrix
@@ -82,57 +127,78 @@ class Dataset:
         row[indices[starts[i] : starts[i + 1]]] = values[starts[i] : starts[i + 1]]
         return row
 
-    def relabelled(self, y: np.ndarray, sample_weight: np.ndarray) -> "Dataset":
-        """The same rows, not checked again, with other labels and weights."""
+    def relabelled(self, y: np.ndarray, sample_weight: np.ndarray) -> Dataset:
+        """The same rows, not checked again, with other labels and weights.
+
+        Args:
+            y: The new labels.
+            sample_weight: The new weights, or an empty array for none.
+        """
         twin = object.__new__(Dataset)
         vars(twin).update(vars(self), y=y)
-        twin._weigh(sample_weight if len(sample_weight) else None)
+        twin._set_weights(sample_weight if len(sample_weight) else None)
         return twin
 
     # Code that goes through these three also runs on a data set in many parts.
 
     def map(
-        self, function: Callable[..., "Dataset"], *arguments: Any, total_weight: float | None = None
-    ) -> "Dataset":
+        self,
+        function: Callable[..., Dataset],
+        *arguments: object,
+        total_weight: float | None = None,
+    ) -> Dataset:
         """The data set whose parts are `function(part, *arguments)`.
 
-        If only labels and weights change, giving the new `total_weight` saves Dask a round.
+        Args:
+            function: Makes a new part from a part.
+            *arguments: Passed on to it.
+            total_weight: That of the result, if its rows stay the same. It saves Dask a round.
         """
         return function(self, *arguments)
 
-    def gather(self, function: Callable, *arguments: Any) -> list[Any]:
-        """`function(part, *arguments)` for each part."""
+    def gather(self, function: Callable[..., T], *arguments: object) -> list[T]:
+        """`function(part, *arguments)` for each part. Local data is one part.
+
+        Args:
+            function: Runs where the part is, so its result should be small.
+            *arguments: Passed on to it.
+        """
         return [function(self, *arguments)]
 
-    def open(self, sums: Callable, *arguments: Any) -> Any:
-        """An object whose methods add up those of `sums(part, *arguments)` over the parts."""
+    def open(self, sums: Callable[..., T], *arguments: object) -> T:
+        """An object whose methods add up those of `sums(part, *arguments)` over the parts.
+
+        Args:
+            sums: A class whose methods return sums over the rows of one part.
+            *arguments: Passed on to it.
+        """
         return sums(self, *arguments)
 
     def recheck(self) -> None:
-        """The arrays are the user's, and their indices may have been changed since."""
+        """Check a sparse matrix's indices again, since its owner may have changed them."""
         if self.is_sparse:
-            _check_indices(self.matrix, self.X.shape, "column")
+            check_indices(self.matrix, self.X.shape, "column")
 
     def _check_values(self) -> None:
         values = self.matrix[0][: self.entries, None] if self.is_sparse else self.X
         transposed = values.flags.f_contiguous and not values.flags.c_contiguous
         values = values.T if transposed else values
-        # A strided array is copied, a small piece at a time.
-        piece = _SCAN_VALUES if values.flags.c_contiguous else 1 << 16
+        piece = work.items_to_a_call(_SLOWEST_SCAN) if values.flags.c_contiguous else _COPIED_VALUES
         step = max(piece // max(values.shape[1], 1), 1)
         for low in range(0, len(values), step):
             flat = read_only(values[low : low + step].ravel())
-            team = threads.team() if len(flat) >= _SHARED_VALUES else 0
+            team = work.team_for(_FASTEST_SCAN * len(flat))
             found = scan.find_nonfinite(flat, np.empty(scan.count_pieces(len(flat))), team)
             if found >= 0:
                 place = divmod(low * values.shape[1] + found, values.shape[1])
                 row, column = place[::-1] if transposed else place
                 if self.is_sparse:
-                    row, column = self.X.indptr.searchsorted(row, "right") - 1, self.X.indices[row]
+                    _, indices, starts = self.matrix
+                    row, column = starts.searchsorted(row, "right") - 1, indices[row]
                 kind = "NaN" if np.isnan(flat[found]) else "infinity"
                 raise ValueError(f"X contains {kind}, in row {row}, column {column}")
 
-    def _checked_labels(self, y: Any) -> np.ndarray:
+    def _checked_labels(self, y: Column) -> np.ndarray:
         require_unmasked(y, "y")
         y = np.asarray(y)
         if y.shape[:1] != (self.rows,):
@@ -142,111 +208,3 @@ class Dataset:
                 f"y contains NaN or infinity, in row {np.argwhere(~np.isfinite(y))[0, 0]}"
             )
         return read_only(y)
-
-
-def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
-    """One weight for each row, or none at all."""
-    if sample_weight is None:
-        return NOTHING
-    weights = unboxed(sample_weight, "sample_weight")
-    if weights.shape not in ((), (rows,)):
-        raise ValueError(f"X has {rows} rows, but sample_weight has shape {weights.shape}")
-    weights = np.require(np.broadcast_to(weights, rows), np.float64, ["C", "A"])
-    valid = (weights >= 0) & (weights < np.inf)
-    if not valid.all():
-        row = valid.argmin()
-        raise ValueError(
-            f"sample_weight must be finite and at least 0; row {row} has {weights[row]}"
-        )
-    return weights
-
-
-def unboxed(values: Any, what: str) -> np.ndarray:
-    """`real_array`, which also takes numbers that are held as Python objects."""
-    require_unmasked(values, what)
-    try:
-        array = np.asarray(values)
-        array = array.astype(np.float64) if array.dtype == object else array
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{what} must hold numbers: {error}") from error
-    return real_array(array, what)
-
-
-def require_numeric_columns(frame: Any) -> None:
-    """Name the first column of a pandas DataFrame that cannot be read as numbers."""
-    for position, (name, dtype) in enumerate(frame.dtypes.items()):
-        if dtype.kind in "fiub":
-            continue
-        problem = f"the column {name!r} of X, of dtype {dtype}, does not hold real numbers"
-        if dtype.kind in "cmM":  # complex numbers and times, which NumPy would cast
-            raise ValueError(f"{problem}; convert it or leave it out")
-        try:
-            frame.iloc[:, position].to_numpy(np.float64, na_value=np.nan)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{problem} ({error}); encode it or leave it out") from error
-
-
-def _frame_values(frame: Any) -> np.ndarray:
-    require_numeric_columns(frame)
-    dtypes = set(frame.dtypes)
-    if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in dtypes):
-        return frame.to_numpy(np.result_type(*dtypes))
-    values = np.empty(frame.shape, order="F")
-    for position, (_, column) in enumerate(frame.items()):
-        values[:, position] = column.to_numpy(np.float64, na_value=np.nan)
-    return values
-
-
-def _float_dtype(dtype: np.dtype) -> Any:
-    """float32 where it holds every value exactly."""
-    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
-
-
-def _checked_dense(X: Any) -> Any:
-    array = unboxed(_frame_values(X) if is_pandas(X) and X.ndim == 2 else X, "X")
-    if array.ndim != 2:
-        raise ValueError(f"X must have two dimensions, rows and features, not shape {array.shape}")
-    return read_only(np.require(array, _float_dtype(array.dtype), "A"))
-
-
-def _checked_sparse(X: Any) -> Any:
-    if X.ndim != 2:
-        raise ValueError(f"X must have two dimensions, rows and features, not shape {X.shape}")
-    # SciPy's conversions trust the indices too, so they are checked first.
-    if X.format == "csc":
-        _check_indices((X.data, X.indices, X.indptr), X.shape[::-1], "row")
-    elif X.format != "csr":
-        X = X.tocoo()
-        X = type(X)((X.data, (X.row, X.col)), X.shape)
-    X = X.tocsr()
-    dtype = _float_dtype(real_array(X.data, "X").dtype)
-    rising = _check_indices((X.data, X.indices, X.indptr), X.shape, "column")
-    index_dtype = X.indices.dtype
-    parts = (X.data, dtype), (X.indices, index_dtype), (X.indptr, index_dtype)
-    usable = [np.require(array, kind, ["C", "A"]) for array, kind in parts]
-    if any(new is not old for new, (old, _) in zip(usable, parts, strict=True)):
-        X = type(X)(tuple(usable), X.shape)
-    if not rising and scan.has_duplicates(
-        read_only(X.indices), read_only(X.indptr), np.zeros(X.shape[1], index_dtype)
-    ):
-        X = X.copy()
-        X.sum_duplicates()
-    return X
-
-
-def _check_indices(matrix: Any, shape: tuple[int, int], axis: str) -> bool:
-    """Returns whether the indices rise within each line."""
-    (values, indices, starts), (lines, width) = matrix, shape
-    if (
-        {indices.dtype, starts.dtype} - {np.dtype(np.int32), np.dtype(np.int64)}
-        or (starts.shape, indices.ndim, values.ndim) != ((lines + 1,), 1, 1)
-        or starts[0] != 0
-        or starts[-1] > min(len(indices), len(values))
-        or (starts[1:] < starts[:-1]).any()
-    ):
-        raise ValueError("X is a damaged sparse matrix: its indptr does not describe its entries")
-    least, greatest, rising = scan.inspect_indices(read_only(indices), read_only(starts))
-    if least < 0 or greatest >= width:
-        index = least if least < 0 else greatest
-        raise ValueError(f"X has the {axis} index {index}, out of range for {width} {axis}s")
-    return rising

@@ -1,16 +1,22 @@
 """Classes and their weights, on a data set in any number of parts."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from optim.runtime.checks import number
 
-from .dataset import Dataset, unboxed
+from .dataset import Dataset
+from .inputs import numeric_array
 
-ClassWeight = Mapping[Any, float] | str | None
+ClassWeight = Mapping[Any, float] | str | None  # a Mapping's key type would have to match exactly
+
+
+class ClassTotals(NamedTuple):
+    classes: np.ndarray  # sorted
+    weights: np.ndarray  # of the rows in each
 
 
 def row_weights(part: Dataset) -> np.ndarray | None:
@@ -25,7 +31,7 @@ def labels_of(part: Dataset) -> np.ndarray:
 
 def as_targets(y: np.ndarray) -> np.ndarray:
     """A regressor's labels."""
-    return unboxed(y, "y") if y.dtype == object else y
+    return numeric_array(y, "y") if y.dtype == object else y
 
 
 def as_classes(y: np.ndarray) -> np.ndarray:
@@ -56,26 +62,26 @@ def mean_label(dataset: Dataset) -> float:
     return sum(dataset.gather(_label_sum)) / dataset.total_weight
 
 
-def _class_totals(part: Dataset) -> tuple[np.ndarray, np.ndarray]:
+def _class_totals(part: Dataset) -> ClassTotals:
     y = labels_of(part)
     if not len(part.sample_weight):
-        return np.unique(y, return_counts=True)
+        return ClassTotals(*np.unique(y, return_counts=True))
     classes, codes = np.unique(y, return_inverse=True)
-    return classes, np.bincount(codes, part.sample_weight)
+    return ClassTotals(classes, np.bincount(codes, part.sample_weight))
 
 
-def find_classes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+def find_classes(dataset: Dataset) -> ClassTotals:
     """The sorted classes, and the weight of the rows in each."""
     parts = dataset.gather(_class_totals)
     if len(parts) == 1:
         return parts[0]
-    totals: Counter[Any] = Counter()
+    totals: Counter[Hashable] = Counter()
     for classes, weights in parts:
         totals.update(dict(zip(classes.tolist(), weights.tolist(), strict=True)))
     if len({isinstance(label, str) for label in totals}) > 1:
         raise ValueError("the labels are words in some parts of the data and numbers in others")
     classes = np.unique(np.concatenate([classes for classes, _ in parts]))
-    return classes, np.array([totals[label] for label in classes.tolist()])
+    return ClassTotals(classes, np.array([totals[label] for label in classes.tolist()]))
 
 
 def class_factors(

@@ -1,45 +1,77 @@
 """Logistic regression."""
 
+from __future__ import annotations
+
 import math
 import warnings
-from dataclasses import KW_ONLY
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from optim.data.dataset import (
-    Dataset,
-)
-from optim.data.labels import find_classes
+from optim.data.dataset import Dataset
+from optim.data.inputs import Column, Table
+from optim.data.labels import ClassWeight, find_classes
 from optim.linear.fit import Fit, Streaming, fit_classifier
 from optim.linear.losses import Logistic, Softmax
 from optim.linear.model import LinearModel
 from optim.runtime.checks import number
 
-from .base import _Linear, _parameters
+from .base import LinearEstimator, Predictions, with_shared_docs
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
-@_parameters
-class LogisticRegression(ClassifierMixin, _Linear):
-    """Logistic regression with scikit-learn's parameters. See docs/linear-models.md.
+@with_shared_docs
+@dataclass(eq=False, repr=False)
+class LogisticRegression(ClassifierMixin, LinearEstimator):
+    """Logistic regression with scikit-learn's parameters, and softmax on more than two classes.
 
-    It minimises `C * sum of log-losses + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|² / 2`, to within
-    a relative `tol / 100`. `alpha` is another way to give 1 / C. The intercept is never penalised.
-    `dual`, `intercept_scaling` and `n_jobs` are accepted and have no effect.
+    It minimises
+
+        C * sum of log-losses + l1_ratio * |w|₁ + (1 - l1_ratio) * |w|² / 2
+
+    which is the elastic net of Zou and Hastie (2005), "Regularization and variable selection via
+    the elastic net". The features need no scaling.
+
+    Args:
+        penalty: `"l1"`, `"l2"`, `"elasticnet"` or None. Left alone, `l1_ratio` and `C` decide.
+        C: The inverse of the penalty's strength. Infinity is no penalty.
+        alpha: Another way to give `1 / C`. Set only one of the two.
+        class_weight: A dict of factors on each class's losses, or `"balanced"` to give every
+            class the same total weight.
+        dual: Accepted, with no effect.
+        intercept_scaling: Accepted, with no effect.
+        n_jobs: Accepted, with no effect. Threads follow `optim.set_num_threads`.
+
+    Attributes:
+        classes_: The labels, sorted.
+        coef_: A row of weights for each class, or one row for two classes.
+        intercept_: One for each row of `coef_`.
+
+    Examples:
+        >>> from optim.sklearn import LogisticRegression
+        >>> model = LogisticRegression().fit([[-2], [-1], [1], [2]], ["no", "no", "yes", "yes"])
+        >>> model.predict([[-3], [3]]).tolist()
+        ['no', 'yes']
+        >>> model.predict_proba([[0]]).round(3).tolist()
+        [[0.5, 0.5]]
     """
 
-    penalty: Any = "deprecated"
+    penalty: Literal["l1", "l2", "elasticnet", "deprecated"] | None = "deprecated"
     _: KW_ONLY
-    C: Any = 1.0
-    alpha: Any = 1.0
-    class_weight: Any = None
-    dual: Any = False
-    intercept_scaling: Any = 1
-    n_jobs: Any = None
+    C: float = 1.0
+    alpha: float = 1.0
+    class_weight: ClassWeight = None
+    dual: bool = False
+    intercept_scaling: float = 1
+    n_jobs: int | None = None
 
-    score = _Linear.score
+    score = LinearEstimator.score  # in place of the mixin's, which would gather Dask's rows
 
     def _labels(self, y: np.ndarray) -> np.ndarray:
         if y.dtype.kind not in "iubU" and not (y.dtype.kind == "f" and (y == np.rint(y)).all()):
@@ -56,11 +88,12 @@ class LogisticRegression(ClassifierMixin, _Linear):
         if self.alpha != 1 and self.C != 1:
             raise ValueError("alpha is 1 / C, so set only one of them")
         strength = number("alpha", self.alpha) / number("C", self.C, above=0.0, most=math.inf)
-        strength *= self.penalty is not None
+        if self.penalty is None:
+            strength = 0.0
         settings = self._settings(strength, ratios[self.penalty], streaming)
         self._warn_of_ignored_settings()
         if start is not None and start.classes is None:  # only the weights were set by hand
-            start.classes = streaming.classes if streaming else find_classes(dataset)[0]
+            start.classes = streaming.classes if streaming else find_classes(dataset).classes
         return fit_classifier(dataset, settings, self.class_weight, start, streaming)
 
     def _warn_of_ignored_settings(self) -> None:
@@ -83,19 +116,38 @@ class LogisticRegression(ClassifierMixin, _Linear):
         for message in messages:
             warnings.warn(message, stacklevel=5)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
-        """Fit these rows together with a bounded summary of all the earlier ones."""
-        known: Any = getattr(self, "classes_", None)
-        if classes is None and known is None:
+    def partial_fit(
+        self,
+        X: Table,
+        y: Column,
+        classes: ArrayLike | None = None,
+        sample_weight: Column | None = None,
+    ) -> Self:
+        """Fit these rows together with a bounded summary of all the earlier ones.
+
+        It goes on from `fit` or from the last call, so data of any length can come in batches.
+
+        Args:
+            X: The rows of this batch.
+            y: Their labels.
+            classes: Every label that will ever come. The first call needs them.
+            sample_weight: A weight of at least 0 for each row, which multiplies its loss.
+
+        Returns:
+            This estimator.
+        """
+        known = getattr(self, "classes_", None)
+        classes = known if classes is None else classes
+        if classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
-        classes = np.unique(known if classes is None else classes)
+        classes = np.unique(classes)
         if known is not None and not np.array_equal(classes, known):
             raise ValueError(f"classes={classes} is not the same as on the last call: {known}")
         if self.class_weight == "balanced":
             raise ValueError("partial_fit cannot balance classes that it has not seen; pass a dict")
         return self._train(X, y, sample_weight, Streaming(self._earlier(), classes))
 
-    def _keep(self, model: LinearModel) -> None:
+    def _set_model(self, model: LinearModel) -> None:
         self.coef_, self.intercept_, self.classes_ = model.coef, model.intercept, model.classes
 
     def _model(self) -> LinearModel:
@@ -107,14 +159,34 @@ class LogisticRegression(ClassifierMixin, _Linear):
             )
         return LinearModel(Logistic() if len(coef) == 1 else Softmax(), coef, intercept, classes)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Table) -> Predictions:
+        """The most probable class of each row.
+
+        Args:
+            X: The rows. If Dask holds them, the result is a lazy Dask array.
+        """
         return self._apply(LinearModel.predict, X, "classes_")
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Table) -> Predictions:
+        """The scores `X @ coef_.T + intercept_`. With two classes, the log-odds of the second.
+
+        Args:
+            X: The rows. If Dask holds them, the result is a lazy Dask array.
+        """
         return self._apply(LinearModel.scores, X)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Table) -> Predictions:
+        """For each row, the probability of each of `classes_`.
+
+        Args:
+            X: The rows. If Dask holds them, the result is a lazy Dask array.
+        """
         return self._apply(LinearModel.expected, X)
 
-    def predict_log_proba(self, X: Any) -> Any:
+    def predict_log_proba(self, X: Table) -> Predictions:
+        """The logarithm of `predict_proba`, which stays finite where that rounds to 0.
+
+        Args:
+            X: The rows. If Dask holds them, the result is a lazy Dask array.
+        """
         return self._apply(LinearModel.log_probabilities, X)
