@@ -1,14 +1,29 @@
 """Box bounds, in the forms that users write them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from optim.runtime.arrays import real_array
 
 
-def side(limits: Any, shape: tuple[int, ...], absent: float) -> np.ndarray:
+class ScipyBounds(Protocol):
+    lb: np.ndarray
+    ub: np.ndarray
+
+
+# Pairs or sides of numbers, arrays and None, perhaps by key. Only their shapes tell which.
+BoundsLike: TypeAlias = ScipyBounds | Iterable[Any]
+
+
+class Box(NamedTuple):
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def _side(limits: ArrayLike | None, shape: tuple[int, ...], absent: float) -> np.ndarray:
     """One side's limits for an array of this shape, flat. None means no limit."""
     given = np.asarray(absent if limits is None else limits)
     if given.dtype == object:
@@ -20,7 +35,9 @@ def side(limits: Any, shape: tuple[int, ...], absent: float) -> np.ndarray:
         raise ValueError(f"bounds of shape {given.shape} do not fit x0 of shape {shape}") from None
 
 
-def from_pairs(pairs: Iterable[Any], size: int) -> tuple[list[Any], list[Any]]:
+def from_pairs(
+    pairs: Iterable[Iterable[float | None]], size: int
+) -> tuple[list[float], list[float]]:
     """SciPy's form: a (lower, upper) pair for each variable, or one pair in a list for all."""
     problem = f"bounds must be (lower, upper), or one such pair for each of {size} variables"
     try:
@@ -34,16 +51,20 @@ def from_pairs(pairs: Iterable[Any], size: int) -> tuple[list[Any], list[Any]]:
     return lower, upper
 
 
-def _sides(bounds: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _sides(bounds: Any, shape: tuple[int, ...]) -> Box:
+    """The bounds of one array, in any of their forms."""
     size = int(np.prod(shape))
     if hasattr(bounds, "lb"):
-        bounds = bounds.lb, bounds.ub
+        lower, upper = bounds.lb, bounds.ub
     elif len(bounds) != 2 or (size == 2 and _are_two_pairs(bounds)):
-        bounds, shape = from_pairs(bounds, size), (size,)
-    return side(bounds[0], shape, -np.inf), side(bounds[1], shape, np.inf)
+        lower, upper = from_pairs(bounds, size)
+        shape = (size,)
+    else:
+        lower, upper = bounds[0], bounds[1]
+    return Box(_side(lower, shape, -np.inf), _side(upper, shape, np.inf))
 
 
-def _are_two_pairs(bounds: Any) -> bool:
+def _are_two_pairs(bounds: Sequence[ArrayLike]) -> bool:
     """With two variables, two pairs could also be the lower and the upper side.
 
     A list of tuples is pairs, and a tuple of lists or arrays is sides. Any other spelling is pairs
@@ -66,12 +87,12 @@ def _are_two_pairs(bounds: Any) -> bool:
     )
 
 
-def _are_intervals(pairs: list[tuple[Any, Any]], strict: bool) -> bool:
+def _are_intervals(pairs: Sequence[tuple[float | None, float | None]], strict: bool) -> bool:
     sides = [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in pairs]
     return all(a < b if strict else a <= b for a, b in sides)
 
 
-def box(bounds: Any, shapes: Mapping[Any, tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
+def box(bounds: BoundsLike, shapes: Mapping[Hashable, tuple[int, ...]]) -> Box:
     """The flat lower and upper bounds of arrays with these names and shapes."""
     if isinstance(bounds, Iterator):
         bounds = list(bounds)
@@ -90,4 +111,4 @@ def box(bounds: Any, shapes: Mapping[Any, tuple[int, ...]]) -> tuple[np.ndarray,
     if empty.any():
         j = empty.argmax()
         raise ValueError(f"the bounds of variable {j} are empty: ({lower[j]}, {upper[j]})")
-    return lower, upper
+    return Box(lower, upper)

@@ -20,11 +20,11 @@ _EPSILON = float(np.finfo(np.float64).eps)
 _LEAST_RELATIVE_STEP = 1e-12  # which a large x does not absorb
 # The ratio of a difference to the noise: that to aim for, and the least for a forward difference.
 _SIGNAL_TO_NOISE, _FORWARD_SIGNAL_TO_NOISE = 1e3, 1e2
-_STEP_GROWTH = 10.0
+_STEP_GROWTH = 10.0  # of a step that is lost in the noise: a digit for each two evaluations
 # Over this relative distance, curvatures are taken as constant. A step that noise has made longer
 # is checked against a shorter one.
 _NEARBY = 1e-4
-_STEP_CUT = 3.0
+_STEP_CUT = 3.0  # to that shorter step, which has about a tenth of the truncation error
 # The noise is what is left in the fourth differences of values on a line. Their relative spacing
 # starts above the rounding of float32, and widens while the values hardly differ.
 _NOISE_POINTS, _NOISE_ORDER, _NOISE_SPACINGS = 8, 4, (1e-6, 3e-5, 1e-3)
@@ -56,7 +56,7 @@ class DifferenceObjective(Objective):
         self.least_size = 1.0  # what a variable near zero is measured against
         self.is_central = False
         self._curvatures, self._curved_at = np.zeros(self.size), np.full(self.size, np.nan)
-        self.is_drowned = False  # whether the last forward differences were lost in rounding
+        self.is_lost_in_rounding = False  # true of the last forward differences
         self.errors = np.zeros(self.size)  # of the last central differences
         self.noise, self._noisy_value = 0.0, math.nan
 
@@ -74,7 +74,8 @@ class DifferenceObjective(Objective):
     def _sides(self, x: np.ndarray, j: int, reach: float) -> list[float]:
         """The directions with room for this reach, forward first, or else the one with the most."""
         room = {1.0: self._upper[j] - x[j], -1.0: x[j] - self._lower[j]}
-        return [side for side in room if room[side] >= reach] or [max(room, key=room.__getitem__)]
+        sides = [side for side in room if room[side] >= reach]
+        return sides or [1.0 if room[1.0] >= room[-1.0] else -1.0]
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if not self.is_central:
@@ -82,7 +83,9 @@ class DifferenceObjective(Objective):
             value, gradient = self.forward_differences(x, self.steps)
             if math.isfinite(value):
                 signal = abs(gradient * self.steps).max()
-                self.is_drowned = bool(signal <= _FORWARD_SIGNAL_TO_NOISE * _EPSILON * abs(value))
+                self.is_lost_in_rounding = bool(
+                    signal <= _FORWARD_SIGNAL_TO_NOISE * _EPSILON * abs(value)
+                )
             return value, gradient
         value, gradient = self._value(x.copy()), np.zeros(self.size)
         if math.isfinite(value):
@@ -150,7 +153,7 @@ class DifferenceObjective(Objective):
             stencils.insert(0, (step, -step))
         for stencil in stencils:
             (a, value_a), (b, value_b) = (self._moved(x, j, offset) for offset in stencil)
-            if not 0 != a != b:  # bounds only a few units in the last place apart
+            if a == 0 or a == b:  # bounds only a few units in the last place apart
                 return 0.0, 0.0
             if math.isfinite(value_a + value_b):
                 slope_a, slope_b = (value_a - value) / a, (value_b - value) / b
@@ -202,8 +205,7 @@ class FixedSteps(Objective):
     """Forward differences at fixed steps, whose bias cancels between two nearby gradients."""
 
     def __init__(self, objective: DifferenceObjective, least_steps: np.ndarray) -> None:
-        _, _, lower, upper = objective.constraints
-        super().__init__(objective.size, objective.penalty, lower, upper)
+        super().__init__(objective.size, objective.penalty, objective.lower, objective.upper)
         self._objective, self._steps = objective, np.maximum(objective.steps, least_steps)
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:

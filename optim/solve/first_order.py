@@ -2,23 +2,26 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from optim.runtime import work
 from optim_kernels.core.vectors import dot
 from optim_kernels.solve.epochs import epoch_loop
 from optim_kernels.solve.search import pseudo_gradient
 
+from .loop import is_power_of_two
 from .objective import DataObjective
 from .result import Stop
 from .stopping import GradientMethod
 
-_WORK_TO_A_CALL = 1 << 27  # numbers touched, so that Ctrl-C is heard
-_EXPLOSION = 1e15  # growth of the gradient after which the first one is lost in its rounding
-# Between two reviews the run doubles in length. It is stuck unless the gradient falls by the first
-# factor or the value by the share. A long run must reach the second factor, or it will never end.
-_LEAST_GAIN, _LEAST_DECREASE, _BRISK_GAIN = 1.05, 1e-4, 4.0
+_NANOSECONDS = 1.5  # at most, for each weight and row of an epoch
+_DIVERGENT_GROWTH = 1e15  # growth of the gradient after which the first one is lost in its rounding
+# Between two checks of progress the run doubles in length. It has stalled unless the gradient falls
+# by this factor, or the value by this share.
+_LEAST_GAIN, _LEAST_DECREASE = 1.05, 1e-4
+_LONG_RUN_GAIN = 4.0  # a long run whose gradient falls by less would practically never end
 _FIRST_EXACT_GRADIENT = 16  # epochs, before which a pass for the exact gradient costs too much
 
 
@@ -28,14 +31,21 @@ class Stepper(NamedTuple):
     step: Callable[[float], None]  # at this rate
     batches: np.ndarray | None  # for a compiled epoch, if the rule can run in one
     is_plain_sgd: bool
-    owner: Any = None  # keeps the memory behind `batches` alive
+    owner: object = None  # keeps the memory behind `batches` alive
+
+
+class _Merit(NamedTuple):
+    """Of two points, the one with the lower merit is better."""
+
+    value: float  # 0 if the objective gives none
+    gradient_norm: float
 
 
 class FirstOrder(GradientMethod):
     """Full-batch descent. `endless` says that no limit will end a run that gets nowhere."""
 
-    # The iterations after which progress is first reviewed, and after which it must be brisk.
-    _first_review, _strict_review = 256, 1 << 14
+    # The iterations after which progress is first checked, and after which a run is long.
+    _first_check, _long_run = 256, 1 << 14
 
     def __init__(
         self,
@@ -48,16 +58,13 @@ class FirstOrder(GradientMethod):
     ) -> None:
         super().__init__(objective, x, tolerance)
         self._objective, self._rate, self._endless = objective, rate, endless
-        self._weights, self._loss_gradient, self._scratch = (
-            x.copy(),
-            np.zeros(len(x)),
-            np.empty(len(x)),
-        )
+        self._weights = x.copy()
+        self._loss_gradient, self._scratch = np.zeros(len(x)), np.empty(len(x))
         self.g, self.slopes = np.zeros(len(x)), np.zeros(len(x))
         self.least_size = min(math.sqrt(dot(x, x)), 1.0)
         self._stepper = bind(self._weights, self._loss_gradient)
-        self._best_x, self._best = x.copy(), (math.inf, math.inf)
-        self._least_gradient, self._reviewed = math.inf, (math.inf, math.inf)
+        self._best_x, self._best = x.copy(), _Merit(math.inf, math.inf)
+        self._least_gradient, self._at_last_check = math.inf, _Merit(math.inf, math.inf)
 
     def start(self) -> None:
         if not self._evaluate(self.x):
@@ -65,12 +72,12 @@ class FirstOrder(GradientMethod):
         self.first_gradient_norm, self.first_slopes = self.gradient_norm, self.slopes.copy()
 
     def iterate(self, iteration: int) -> None:
-        self._review(iteration)
+        self._check_progress(iteration)
         try:
             self._stepper.step(self._rate(iteration))
         except FloatingPointError:
             raise self._diverged() from None
-        ceiling = _EXPLOSION * self.first_gradient_norm
+        ceiling = _DIVERGENT_GROWTH * self.first_gradient_norm
         if not self._evaluate(self._weights) or self.gradient_norm > ceiling:
             raise self._diverged()
         self._accept()
@@ -78,8 +85,10 @@ class FirstOrder(GradientMethod):
 
     def _penalty(self, x: np.ndarray, gradient: np.ndarray) -> float:
         objective = self._objective
-        l1 = objective.penalty.l1 and objective.penalty.l1 * np.abs(x[: objective.penalised]).sum()
-        return objective.add_smooth_penalty(x, gradient) + float(l1)
+        value = objective.add_smooth_penalty(x, gradient)
+        if objective.penalty.l1:
+            value += float(objective.penalty.l1 * np.abs(x[: objective.penalised]).sum())
+        return value
 
     def _evaluate(self, x: np.ndarray) -> bool:
         """Evaluate the whole objective, leaving the loss's gradient for the rule."""
@@ -92,7 +101,8 @@ class FirstOrder(GradientMethod):
             return False
         self.value, self.gradient_norm = math.nan if loss is None else loss + penalty, norm
         self._least_gradient = min(self._least_gradient, norm)
-        if (merit := (0.0 if loss is None else self.value, norm)) < self._best:
+        merit = _Merit(0.0 if loss is None else self.value, norm)
+        if merit < self._best:
             self._best, self._best_x[:] = merit, x
         return True
 
@@ -104,16 +114,16 @@ class FirstOrder(GradientMethod):
             self.weight_norm = float(np.linalg.norm(self._weights))
         self.x[:] = self._weights
 
-    def _review(self, iteration: int) -> None:
+    def _check_progress(self, iteration: int) -> None:
         """At each power of two, end a run that the last half has not brought much closer."""
-        if not self._endless or iteration & (iteration - 1):
+        if not self._endless or not is_power_of_two(iteration):
             return
-        (old_value, old_gradient), value = self._reviewed, self._best[0]
-        self._reviewed = value, self._least_gradient
+        (old_value, old_gradient), value = self._at_last_check, self._best.value
+        self._at_last_check = _Merit(value, self._least_gradient)
         gain = old_gradient / self._least_gradient
         stuck = gain < _LEAST_GAIN and not old_value - value > _LEAST_DECREASE * abs(value)
-        if iteration >= self._first_review and (
-            stuck or (iteration >= self._strict_review and gain < _BRISK_GAIN)
+        if iteration >= self._first_check and (
+            stuck or (iteration >= self._long_run and gain < _LONG_RUN_GAIN)
         ):
             self._return_to_best()
             if self.gradient_norm <= self.tolerance and self.is_near_stationary(self.tolerance):
@@ -146,17 +156,30 @@ class Stochastic(FirstOrder):
     The exact gradient costs a pass of its own, so it is taken at powers of two and at the end.
     """
 
-    _first_review, _strict_review = 64, 512
+    _first_check, _long_run = 64, 512
 
-    def __init__(self, *arguments: Any, batch_size: int, seed: Any) -> None:
-        super().__init__(*arguments)
-        self._size, self._random = batch_size, np.random.default_rng(seed)
+    def __init__(
+        self,
+        objective: DataObjective,
+        x: np.ndarray,
+        tolerance: float,
+        bind: Callable[[np.ndarray, np.ndarray], Stepper],
+        rate: Callable[[int], float],
+        endless: bool,
+        *,
+        batch_size: int,
+        seed: int,
+    ) -> None:
+        super().__init__(objective, x, tolerance, bind, rate, endless)
+        self._batch_size, self._random = batch_size, np.random.default_rng(seed)
         self._batches, self._start = self._objective.batches(self._weights), self.x.copy()
-        self._epoch, self._rule = self._batches.compiled_epoch, self._stepper.batches
-        if self._epoch is None or self._rule is None:
+        compiled, self._rule = self._batches.compiled_epoch, self._stepper.batches
+        if compiled is None or self._rule is None:
             self._epoch = epoch_loop(self._batches.add_rows, self._step_in_python)
+        else:
+            self._epoch = compiled
 
-    def _step_in_python(self, rule: Any, lr: float) -> bool:
+    def _step_in_python(self, rule: object, lr: float) -> bool:
         try:
             self._stepper.step(lr)
         except FloatingPointError:
@@ -164,7 +187,7 @@ class Stochastic(FirstOrder):
         return False
 
     def start(self) -> None:
-        pass
+        """The first gradient costs a pass, so it is left until a test asks for it."""
 
     def start_gradient_norm(self) -> float:
         if math.isnan(self.first_gradient_norm):
@@ -187,30 +210,38 @@ class Stochastic(FirstOrder):
 
     def iterate(self, iteration: int) -> None:
         if iteration >= _FIRST_EXACT_GRADIENT:
-            self._review(iteration)
+            self._check_progress(iteration)
         dataset, lr = self._objective.dataset, self._rate(iteration)
         order = self._random.permutation(dataset.rows)
-        step = self._size * max(_WORK_TO_A_CALL // (self._size * len(self.x)), 1)
-        losses, silent = self._lazily(order, lr), 0
+        step = self._batch_size * work.items_to_a_call(
+            _NANOSECONDS * self._batch_size * len(self.x)
+        )
+        losses, unreported = self._lazy_epoch(order, lr), 0
         if losses is None:
-            losses, unit = 0.0, dataset.rows / dataset.total_weight
+            losses, row_scale = 0.0, dataset.rows / dataset.total_weight
             for low in range(0, len(order), step):
                 rows = order[low : low + step]
-                loss, missing, sound = self._epoch(
-                    self._batches.data, rows, self._size, unit, self._loss_gradient, self._rule, lr
+                loss, missing, is_finite = self._epoch(
+                    self._batches.data,
+                    rows,
+                    self._batch_size,
+                    row_scale,
+                    self._loss_gradient,
+                    self._rule,
+                    lr,
                 )
-                losses, silent = losses + loss if sound else math.nan, silent + missing
+                losses, unreported = losses + loss if is_finite else math.nan, unreported + missing
         penalty = self._penalty(self._weights, self._scratch)
         if not (math.isfinite(losses + penalty) and np.isfinite(self._weights).all()):
             raise self._diverged()
         self._objective.evaluations += 1
         self._accept()
-        self.value = math.nan if silent else losses / dataset.total_weight + penalty
+        self.value = math.nan if unreported else losses / dataset.total_weight + penalty
         self.gradient_norm = math.nan
-        if iteration + 1 >= _FIRST_EXACT_GRADIENT and not iteration & (iteration + 1):
+        if iteration + 1 >= _FIRST_EXACT_GRADIENT and is_power_of_two(iteration + 1):
             self.settle()
 
-    def _lazily(self, order: np.ndarray, lr: float) -> float | None:
+    def _lazy_epoch(self, order: np.ndarray, lr: float) -> float | None:
         if not self._stepper.is_plain_sgd:
             return None
-        return self._objective.lazy_sgd(self._weights, order, self._size, lr)
+        return self._objective.lazy_sgd(self._weights, order, self._batch_size, lr)

@@ -1,32 +1,35 @@
 """Minimising any function of an array or a dict of arrays."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from optim.runtime.arrays import real_array
 from optim.runtime.checks import count, number
 from optim.runtime.tree import Tree, map_leaves
 
-from .bounds import box
+from .bounds import BoundsLike, box
 from .lbfgs import QuasiNewton
 from .loop import Callback, Limits, run
 from .objective import Objective, Penalty
-from .result import Result
+from .result import Point, Result
+
+ValueAndGradient = Callable[[Point], tuple[ArrayLike | None, Point]]
 
 _FLOAT64 = np.dtype(np.float64)
 _PAIRS = tuple, list
-_REALS = float, numbers.Real  # the first is far quicker to test
 
 
 class Variables:
     """Goes between the user's form of a point and one flat float64 vector."""
 
-    def __init__(self, x0: Any) -> None:
-        self._model, self._tree = x0, Tree(x0) if isinstance(x0, Mapping) else None
+    def __init__(self, x0: Point) -> None:
+        self._x0, self._tree = x0, Tree(x0) if isinstance(x0, Mapping) else None
         places = self._tree.places(x0) if self._tree else [("x0", [x0], 0)]
         arrays = {name: real_array(nest[key], f"{name!r}") for name, nest, key in places}
         self.shapes = {name: array.shape for name, array in arrays.items()}
@@ -44,23 +47,21 @@ class Variables:
         self._is_vector = self._shape == self.start.shape
         self._gradient = np.empty(len(self.start))
 
-    def unflatten(self, x: np.ndarray) -> Any:
+    def unflatten(self, x: np.ndarray) -> Point:
         x = x.copy()
         if self._is_vector:
             return x
         if self._shape is not None:
             return x.reshape(self._shape)
-        return map_leaves(
-            lambda name, _: x[self._spans[name]].reshape(self.shapes[name]), self._model
-        )
+        return map_leaves(lambda name, _: x[self._spans[name]].reshape(self.shapes[name]), self._x0)
 
-    def flatten(self, gradient: Any) -> np.ndarray:
+    def flatten(self, gradient: Point) -> np.ndarray:
         fits = type(gradient) is np.ndarray and gradient.shape == self._shape
         if fits and gradient.dtype is _FLOAT64 and gradient.flags.carray:
             return gradient if self._is_vector else gradient.reshape(-1)
         parts = [gradient]
         if self._tree:
-            parts = (self._tree.operands(self._model, gradient) or [])[len(self.shapes) :]
+            parts = (self._tree.operands(self._x0, gradient) or [])[len(self.shapes) :]
         for (name, shape), part in zip(self.shapes.items(), parts, strict=True):
             array = real_array(part, f"the gradient of {name!r}")
             if array.shape != shape and not array.size == math.prod(shape) == 1:
@@ -69,8 +70,8 @@ class Variables:
         return self._gradient
 
 
-def one_number(value: Any) -> float:
-    if isinstance(value, _REALS):
+def one_number(value: object) -> float:
+    if isinstance(value, (float, numbers.Real)):  # the first is far quicker to test
         return float(value)
     array = real_array(value, "the value of fun")
     if array.size != 1:
@@ -79,7 +80,9 @@ def one_number(value: Any) -> float:
 
 
 class FunctionObjective(Objective):
-    def __init__(self, fun: Callable, variables: Variables, l1: float, bounds: Any) -> None:
+    def __init__(
+        self, fun: ValueAndGradient, variables: Variables, l1: float, bounds: BoundsLike | None
+    ) -> None:
         sides = () if bounds is None else box(bounds, variables.shapes)
         super().__init__(len(variables.start), Penalty(number("l1", l1)), *sides)
         if sides:
@@ -91,19 +94,18 @@ class FunctionObjective(Objective):
         answer = self._fun(self._variables.unflatten(x))
         if not isinstance(answer, _PAIRS) or len(answer) != 2:
             raise TypeError(f"fun must return (value, gradient), not {type(answer).__name__}")
-        value, gradient = answer
-        if value is not None:
-            value = one_number(value)
+        returned, gradient = answer
+        value = None if returned is None else one_number(returned)
         if gradient is None and value is not None and not math.isfinite(value):
             return value, x  # outside its domain, a function need not give a gradient
         return value, self._variables.flatten(gradient)
 
 
 def minimize(
-    fun: Callable[[Any], tuple[Any, Any]],
-    x0: Any,
+    fun: ValueAndGradient,
+    x0: ArrayLike | Mapping[str, Point],
     l1: float = 0.0,
-    bounds: Any = None,
+    bounds: BoundsLike | None = None,
     *,
     tol: float = 1e-5,
     max_iterations: int | None = None,
@@ -111,11 +113,38 @@ def minimize(
     callback: Callback | None = None,
     progress: bool = False,
 ) -> Result:
-    """Minimise `fun(x)[0] + l1 * |x|` by L-BFGS, where `fun(x)` is (value, gradient).
+    """Minimise `f(x) + l1 * |x|₁` within bounds, by L-BFGS with a strong Wolfe line search.
 
-    `x0` is an array or a dict of arrays, and is left alone. `bounds` is (lower, upper), or a pair
-    for each variable or key. The value may be None. Success means that no slope exceeds `tol`,
-    where precision allows, and that `x` is within about `tol`, relatively, of a stationary point.
+    See Liu and Nocedal (1989), "On the limited memory BFGS method for large scale optimization".
+    Under an L1 term it is OWL-QN, and zeros are exact: see Andrew and Gao (2007), "Scalable
+    training of L1-regularized log-linear models".
+
+    Args:
+        fun: Returns `(f(x), gradient)`, with the gradient in the form of `x`. The value may be
+            None. Outside the function's domain, return infinity or NaN.
+        x0: The starting point: an array, or a dict of arrays. It is left alone.
+        l1: The factor of the L1 term.
+        bounds: `(lower, upper)`, a pair for each variable, a dict of pairs by key, or SciPy's
+            `Bounds`. None is no bound.
+        tol: Success means that no slope exceeds this, where precision allows, and that `x` is
+            within about this relative distance of a stationary point.
+        max_iterations: None is no limit. A run that gets nowhere still ends.
+        history: How many pairs to keep, up to 1,000. None is 10, or 30 below 100 variables.
+        callback: Called after each iteration with a record of `x`, `fun`, `gradient_norm` and
+            `nit`. It may return True to stop.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The point that was reached, and why the run ended there.
+
+    Examples:
+        >>> import numpy as np, optim
+        >>> def fun(x):
+        ...     error = x - [3, 0.1]
+        ...     return error @ error, 2 * error
+        >>> result = optim.minimize(fun, np.zeros(2), l1=1.0, bounds=(None, 2))
+        >>> result.success, result.x.tolist()
+        (True, [2.0, 0.0])
     """
     variables = Variables(x0)
     objective = FunctionObjective(fun, variables, l1, bounds)

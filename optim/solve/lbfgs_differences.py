@@ -9,7 +9,7 @@ from .differences import DifferenceObjective, FixedSteps
 from .lbfgs import QuasiNewton
 from .line_search import Failure
 from .result import Stop
-from .sensitivity import PROBE_LENGTH, Sample, Sensitivity, held, hessian_at
+from .sensitivity import PROBE_LENGTH, Sample, Sensitivity, active_set, hessian_at
 
 # The bias of forward differences matters once a step is within this factor of theirs.
 _BIASED_STEPS = 1e2
@@ -17,15 +17,16 @@ _LEAST_DISTANCE = 1e-4  # to ask for, since each digit of `x` costs many evaluat
 _FORWARD_TRIALS = 10  # a longer search is more likely misled by the differences than hard
 # A probe is this many difference steps long, to stand clear of their error, but still local.
 _STEPS_TO_A_PROBE, _LONGEST_PROBE = 10.0, 0.03
+_FALL_BETWEEN_TESTS = 2.0  # of a gradient within its errors, which may never fall tenfold
 
 
 class DifferenceQuasiNewton(QuasiNewton):
     objective: DifferenceObjective
-    attainable = 1e-3  # values locate a minimum only to the root of their precision
+    attainable_distance = 1e-3  # values locate a minimum only to the root of their precision
 
     def start(self) -> None:
         self._central_trials, self.trials = self.trials, min(self.trials, _FORWARD_TRIALS)
-        self._doubted = math.inf  # the gradient at which a probe last denied success
+        self._test_below = math.inf  # the gradient at which to test for success again
         super().start()
 
     def _refine(self) -> None:
@@ -47,16 +48,18 @@ class DifferenceQuasiNewton(QuasiNewton):
         if not objective.is_central:
             is_biased = self.step_norm <= _BIASED_STEPS * np.linalg.norm(objective.steps)
             is_flat = self.gradient_norm <= self.tolerance and self._step_is_short()
-            if not (is_biased or is_flat or objective.is_drowned or self.gradient_norm == 0):
+            if not (
+                is_biased or is_flat or objective.is_lost_in_rounding or self.gradient_norm == 0
+            ):
                 return
             self._refine()
         elif objective.noise_is_stale(self.smooth_value or 0.0):
             self._refine()
         if not (abs(self.slopes) <= self._errors).all():
             super().check_optimality()
-        elif self.gradient_norm < self._doubted:
-            self._doubted = self.gradient_norm / 2
-            distance = self.attainable
+        elif self.gradient_norm < self._test_below:
+            self._test_below = self.gradient_norm / _FALL_BETWEEN_TESTS
+            distance = self.attainable_distance
             if self.is_near_minimum(distance) or self.is_near_stationary(distance):
                 raise self.converged()
 
@@ -86,10 +89,10 @@ class DifferenceQuasiNewton(QuasiNewton):
     def worst_slopes(self) -> np.ndarray:
         """So a slope that is lost in the noise does not pass as zero."""
         signs = np.where(self.slopes, np.sign(self.slopes), (-1.0) ** np.arange(len(self.x)))
-        is_held = held(self.objective, self.x, self.slopes)
-        return np.where(is_held, 0.0, self.slopes + signs * self._errors)
+        is_active = active_set(self.objective, self.x, self.slopes)
+        return np.where(is_active, 0.0, self.slopes + signs * self._errors)
 
-    def _probing(self, sizes: np.ndarray) -> tuple[FixedSteps, Sample, float]:
+    def _probe_setting(self, sizes: np.ndarray) -> tuple[FixedSteps, Sample, float]:
         """What a probe evaluates, its centre, and a length that stands clear of the noise."""
         objective = FixedSteps(self.objective, PROBE_LENGTH * sizes)
         steps = np.where(self._errors, self.objective.steps, 0.0) / self.sizes()
@@ -97,18 +100,18 @@ class DifferenceQuasiNewton(QuasiNewton):
         return objective, Sample(self.x, *objective.evaluate(self.x)), length
 
     def hessian(self) -> Operator:
-        objective, centre, length = self._probing(self.sizes())
+        objective, centre, length = self._probe_setting(self.sizes())
         return hessian_at(objective, centre, self.sizes(), length)
 
     def probe(self, sizes: np.ndarray, directions: int, central: bool = False) -> Sensitivity:
-        objective, centre, length = self._probing(sizes)
+        objective, centre, length = self._probe_setting(sizes)
         slopes = self.worst_slopes()
         probe = Sensitivity(objective, centre, slopes, sizes, directions, central, length)
         probe.value_noise = self.objective.noise  # its own estimate needs exact gradients
         return probe
 
     def converged(self) -> Stop:
-        is_free = ~held(self.objective, self.x, self.slopes)
+        is_free = ~active_set(self.objective, self.x, self.slopes)
         if self.smooth_value and is_free.all() and not self._errors.any():
             return Stop(
                 "stalled",

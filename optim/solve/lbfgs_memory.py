@@ -5,27 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from optim.runtime import threads
+from optim.runtime import work
 from optim.runtime.checks import count, fits_in_memory
 from optim_kernels.solve import lbfgs as kernels
 from optim_kernels.solve.search import BLOCK
 
-MAX_HISTORY = 1000
-_SHARED_SIZE = 300_000  # numbers in the history, from which threads pay
+MAX_HISTORY = 1000  # the recursion costs its square, and far fewer pairs are ever of use
+# By default. On few variables, more pairs cost next to nothing and save evaluations.
+_USUAL_HISTORY, _LONG_HISTORY, _FEW_VARIABLES = 10, 30, 100
+_WORK_VECTORS = 6  # that a solver holds beside the history
+_SWEEP_NANOSECONDS = 0.07  # for each number in the history, while that is in the cache
 
 
 class Memory:
     """The last pairs of steps and changes in gradient, which stand for the inverse Hessian H."""
 
     def __init__(self, size: int, history: int | None) -> None:
-        if history is None:  # more pairs cost nothing on few variables, and save evaluations
-            history = 10 if size >= 100 else 30
+        if history is None:
+            history = _LONG_HISTORY if size < _FEW_VARIABLES else _USUAL_HISTORY
         self.history = count("history", history, 1, MAX_HISTORY)
-        fits_in_memory(8 * size * (2 * self.history + 6), f"L-BFGS on {size:,} variables")
+        vectors = 2 * self.history + _WORK_VECTORS
+        fits_in_memory(8 * size * vectors, f"L-BFGS on {size:,} variables")
         self.pairs = np.empty((self.history, 2, size))
         self.products = np.zeros((2, self.history, self.history))
         self._sums = np.empty((size // BLOCK + 1, self.history, 4))
-        self._shares = self.pairs.size >= _SHARED_SIZE
+        self._nanoseconds = _SWEEP_NANOSECONDS * self.pairs.size
         self.clear()
 
     def clear(self) -> None:
@@ -44,8 +48,9 @@ class Memory:
         """Store the pair between two points as `mode` says, then fill `out` with -H `slopes`."""
         if mode != kernels.KEEP:
             self.newest = (self.newest + 1) % self.history
-            self.count += self.count < self.history
-        team = threads.team() if self._shares else 0
+            if self.count < self.history:
+                self.count += 1
+        team = work.team_for(self._nanoseconds)
         if not self.count or not kernels.direction(
             self.pairs, self.products, self._sums, self.count, self.newest, mode,
             old_x, x, old_g, g, slopes, out, team,
@@ -53,7 +58,7 @@ class Memory:
             self.clear()
             np.negative(slopes, out=out)
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> dict[str, np.ndarray | int]:
         pairs, products = self.pairs[: self.count].copy(), self.products.copy()
         return {"pairs": pairs, "products": products, "newest": self.newest}
 

@@ -4,11 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-# What trying a step length gives. Each number is a change of the objective over the whole step:
-# the one that was seen (None if there are no values, NaN if the point is not finite), and those
-# that the slopes at the start and at the end predict. Last, whether the point was projected.
-Trial = tuple[float | None, float, float, bool]
 Failure = Literal["nonfinite", "unbounded", "bad_gradient", "precision"]
+
+
+class Trial(NamedTuple):
+    """What trying a step length gives. Each number is a change of the objective over the step."""
+
+    change: float | None  # as seen: None if there are no values, NaN if the point is not finite
+    first: float  # as the slope at the start predicts it
+    last: float  # as the slope at the end does
+    projected: bool  # whether bounds or an orthant cut the step short
 
 
 class _Point(NamedTuple):
@@ -31,11 +36,11 @@ _RETREAT = 0.2  # the share to try of a first step that left the domain
 
 
 def search(
-    attempt: Callable[[float], Trial], t: float, noise: float, flatness: float, trials: int
+    attempt: Callable[[float], Trial], t: float, noise: float, slope_share: float, trials: int
 ) -> Failure | None:
     """Find a step, starting with length `t`. On success, the last attempt is the one to take.
 
-    A step must lower the objective and leave at most `flatness` of the slope. Changes within
+    A step must lower the objective and leave at most `slope_share` of the slope. Changes within
     `noise` are rounding, and the trapezoid rule on the slopes stands in for them. "unbounded" says
     that every trial fell and none flattened; the last one can then be taken too.
     """
@@ -48,7 +53,7 @@ def search(
         if change is None or (abs(change) <= noise and abs(estimate) <= noise):
             change = estimate
         falls = first < 0 and change <= SUFFICIENT_DECREASE * first
-        if falls and (abs(last) <= -flatness * first or (projected and last < 0)):
+        if falls and (abs(last) <= -slope_share * first or (projected and last < 0)):
             return None
         if first == 0 and last == 0 and not projected:  # the step is too short to move anything
             if high is None:
@@ -63,7 +68,8 @@ def search(
         else:
             high = point
             comparable = -first / _COMPARABLE < change < -first * _COMPARABLE
-            contradictions += last < 0 and comparable
+            if last < 0 and comparable:
+                contradictions += 1
         if high is None:
             guess = _cubic_minimum(earlier, low)
             growth = guess / t if guess > t else _BLIND_GROWTH
@@ -75,7 +81,7 @@ def search(
     if high is None:
         return "unbounded"
     if low.change < -noise:  # a kink or a cliff: the slope never flattens, but the value falls
-        change = attempt(low.length)[0]
+        change = attempt(low.length).change
         if change is None or change < 0:
             return None
     if not any_finite or not math.isfinite(high.change):

@@ -1,18 +1,29 @@
 """The one outer loop, which every solver runs on."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from .objective import Objective
 from .options import OptimizerOptions
-from .result import History, Progress, Result, Stop
+from .result import History, Point, Progress, Result, Stop
 
-Callback = Callable[[Progress], Any]
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+Callback = Callable[[Progress], object]  # returns True to stop
+
+
+class CountsEvaluations(Protocol):
+    """All that the loop needs of an objective."""
+
+    @property
+    def evaluations(self) -> int: ...
 
 
 class Limits(NamedTuple):
@@ -24,15 +35,18 @@ class Limits(NamedTuple):
     small_steps: int = 1  # in a row
 
     @classmethod
-    def of(cls, options: OptimizerOptions) -> "Limits":
-        steps = options.converging_delta_weight, options.converging_steps or 1
-        return cls(options.max_iterations or math.inf, math.inf, *steps)
+    def of(cls, options: OptimizerOptions) -> Limits:
+        return cls(
+            iterations=options.max_iterations or math.inf,
+            small_step=options.converging_delta_weight,
+            small_steps=options.converging_steps or 1,
+        )
 
 
 class Method(ABC):
     """One way to take an iteration. `x` is always the last good point."""
 
-    def __init__(self, objective: Objective, x: np.ndarray, tolerance: float) -> None:
+    def __init__(self, objective: CountsEvaluations, x: np.ndarray, tolerance: float) -> None:
         self.objective, self.x, self.tolerance = objective, x, tolerance
         self.value = self.gradient_norm = self.first_gradient_norm = math.nan
         self.step_norm = self.weight_norm = math.nan
@@ -68,10 +82,15 @@ class Method(ABC):
         )
 
 
+def is_power_of_two(iteration: int) -> bool:
+    """Costly checks run at these iterations, so that their share of a long run vanishes."""
+    return iteration.bit_count() == 1
+
+
 def run(
     method: Method,
     limits: Limits,
-    unflatten: Callable[[np.ndarray], Any],
+    unflatten: Callable[[np.ndarray], Point],
     callback: Callback | None = None,
     progress: bool = False,
 ) -> Result:
@@ -104,20 +123,26 @@ def run(
                     _call_back(callback, state, method)
     except Stop as stop:
         return Result(
-            *(unflatten(method.x), method.value, stop.success, stop.status, str(stop)),
-            *(iteration, method.objective.evaluations, method.gradient_norm),
-            History(*np.array(history).reshape(-1, 4).T),
+            x=unflatten(method.x),
+            fun=method.value,
+            success=stop.success,
+            status=stop.status,
+            message=str(stop),
+            nit=iteration,
+            nfev=method.objective.evaluations,
+            gradient_norm=method.gradient_norm,
+            history=History(*np.array(history).reshape(-1, len(History._fields)).T),
         )
 
 
 @contextlib.contextmanager
-def _progress_bar(limits: Limits, wanted: bool) -> Iterator[Any]:
+def _progress_bar(limits: Limits, wanted: bool) -> Iterator[tqdm | None]:
     if not wanted:
         yield None
         return
-    from tqdm.auto import tqdm
+    from tqdm import auto
 
-    with tqdm(
+    with auto.tqdm(
         total=limits.iterations if limits.iterations < math.inf else None, leave=False
     ) as bar:
         yield bar

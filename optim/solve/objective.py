@@ -1,10 +1,12 @@
 """What a solver minimises: a smooth function that it can evaluate, a penalty, and bounds."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from optim.data.dataset import Dataset
 from optim.runtime.arrays import NOTHING
 from optim_kernels.penalties import SMOOTH_PENALTIES, penalty_adder
 
@@ -25,6 +27,8 @@ class Objective(ABC):
         self, size: int, penalty: Penalty, lower: np.ndarray = NOTHING, upper: np.ndarray = NOTHING
     ) -> None:
         self.size, self.penalty, self.penalised = size, penalty, size - penalty.free
+        self.lower, self.upper = lower, upper  # empty if there are no bounds
+        # For the kernels, which take a plain tuple faster than a named one.
         self.constraints = (float(penalty.l1), self.penalised, lower, upper)
         self.is_constrained = penalty.l1 > 0 or len(lower) > 0
         self.evaluations = 0
@@ -48,15 +52,15 @@ class Objective(ABC):
 class Batches(NamedTuple):
     """What optim_kernels.solve.epochs needs to walk an objective's rows."""
 
-    data: Any
-    add_rows: Any
-    compiled_epoch: Any
+    data: object  # the first argument of both functions
+    add_rows: Callable[..., tuple[float, int]]
+    compiled_epoch: Callable[..., tuple[float, int, bool]] | None
 
 
 class DataObjective(Objective):
     """The weighted mean of the rows' losses, plus the penalty, which is applied once."""
 
-    def __init__(self, dataset: Any, size: int, penalty: Penalty) -> None:
+    def __init__(self, dataset: Dataset, size: int, penalty: Penalty) -> None:
         super().__init__(size, penalty)
         self.dataset = dataset
 

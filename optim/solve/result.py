@@ -2,9 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+
+# A point in the form that the user gave it: an array, or a dict of them.
+Point: TypeAlias = Any
 
 Status = Literal[
     "optimal", "small_steps", "limit", "stalled", "diverged", "no_minimum", "nonfinite",
@@ -23,24 +26,48 @@ class History(NamedTuple):
 
 @dataclass
 class Result:
-    """`success` means that an optimality test passed; `message` says which, or what to try."""
+    """Where a solver ended, and why. NaN stands for a figure that was not computed.
 
-    x: Any
-    fun: float  # NaN if the derivative function returns no loss
+    Attributes:
+        x: The last good point, in the form of the starting point.
+        fun: The objective there, with its penalty. NaN if the function gives only gradients.
+        success: Whether an optimality test passed.
+        status: `"optimal"` or `"small_steps"` on success. Otherwise `"limit"`, `"stopped"`,
+            `"stalled"`, `"diverged"`, `"no_minimum"`, `"nonfinite"` or `"bad_gradient"`.
+        message: Which test passed, or what to try next.
+        nit: The number of iterations.
+        nfev: The number of evaluations of the objective.
+        gradient_norm: The largest slope along which descent is still possible.
+        history: The arrays `loss`, `gradient_norm`, `step_norm` and `weight_norm`, with an entry
+            for each iteration.
+        gap: Of a linear fit by the solver `"auto"`, the relative duality gap: an upper bound on
+            `(fun - minimum) / fun`.
+
+    Examples:
+        >>> import optim
+        >>> result = optim.minimize(lambda x: (x @ x, 2 * x), [3.0, 4.0])
+        >>> result.success, result.status
+        (True, 'optimal')
+        >>> len(result.history.loss) == result.nit
+        True
+    """
+
+    x: Point
+    fun: float
     success: bool
     status: Status
     message: str
     nit: int
     nfev: int
-    gradient_norm: float  # the largest slope along which descent is still possible
+    gradient_norm: float
     history: History = field(repr=False)
-    gap: float = math.nan  # of a linear fit: a bound on (fun - minimum) / fun
+    gap: float = math.nan
 
 
 class Progress(NamedTuple):
     """What a callback receives after each iteration."""
 
-    x: Any
+    x: Point
     fun: float
     gradient_norm: float
     nit: int

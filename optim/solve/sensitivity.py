@@ -18,7 +18,7 @@ from .objective import Objective
 PROBE_LENGTH = 1e-6
 # A slope is rounding if a relative move of this, a few units in the last place, accounts for it.
 _ROUNDING = 4 * np.finfo(np.float64).eps
-_ROUNDING_SAMPLES = 3
+_ROUNDING_SAMPLES = 3  # each costs an evaluation, and the margin below makes up for so few
 NOISE_MARGIN = 4.0  # on the largest of a few samples of noise, which miss its extremes
 # Curvature below this share of that of single variables may be noise in a flat direction.
 _RESOLVED = 1e-4
@@ -55,8 +55,8 @@ class Sensitivity:
     ) -> None:
         self._objective, self._centre = objective, centre
         self._x = x = centre.x
-        is_held = held(objective, x, slopes)
-        free = np.flatnonzero(~is_held) if is_held.any() else slice(None)
+        is_active = active_set(objective, x, slopes)
+        free = np.flatnonzero(~is_active) if is_active.any() else slice(None)
         self._sizes, self._slopes = sizes, slopes
         self._length, self.value_noise = length, 0.0
         self._change = self._central_change if central else self._forward_change
@@ -83,7 +83,7 @@ class Sensitivity:
         return ahead.gradient - self._centre.gradient
 
     def _is_inside(self, x: np.ndarray) -> bool:
-        _, _, lower, upper = self._objective.constraints
+        lower, upper = self._objective.lower, self._objective.upper
         return not len(lower) or bool(((lower <= x) & (x <= upper)).all())
 
     def _central_change(self, move: np.ndarray) -> np.ndarray:
@@ -139,7 +139,7 @@ class Sensitivity:
         centre = self._centre
         samples = [self._evaluate(self._x + i * move) if i else centre for i in range(-2, 3)]
         slopes = [dot(move, self._slopes + (each.gradient - centre.gradient)) for each in samples]
-        l1, penalised, _, _ = self._objective.constraints
+        l1, penalised = self._objective.penalty.l1, self._objective.penalised
         values = [(value or 0.0) + l1 * abs(x[:penalised]).sum() for x, value, _ in samples]
         return _are_clear_of_noise(np.array(slopes)) or _are_clear_of_noise(np.diff(values))
 
@@ -186,9 +186,8 @@ def slope_rounding(objective: Objective, centre: Sample) -> np.ndarray:
 
 def _sample_near(objective: Objective, centre: Sample, x: np.ndarray) -> Sample:
     """A sample stays within the bounds, and one outside the domain falls back on the centre."""
-    _, _, lower, upper = objective.constraints
-    if len(lower):
-        x = np.clip(x, lower, upper)
+    if len(objective.lower):
+        x = np.clip(x, objective.lower, objective.upper)
     value, gradient = objective.evaluate(x)
     if math.isfinite(value or 0.0) and np.isfinite(gradient).all():
         return Sample(x, value, gradient.copy())
@@ -217,8 +216,8 @@ def _orthogonal_directions(directions: int, size: int) -> np.ndarray:
     return rows
 
 
-def held(objective: Objective, x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """The variables that a bound or the L1 term holds where they are."""
+def active_set(objective: Objective, x: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """A mask of the variables that a bound or the L1 term holds where they are."""
     l1, penalised, lower, upper = objective.constraints
     at_kink = (x == lower) | (x == upper) if len(lower) else np.zeros(len(x), bool)
     if l1:

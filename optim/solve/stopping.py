@@ -19,7 +19,7 @@ from .curvature import Operator, least_curvature
 from .loop import Method
 from .objective import Objective
 from .result import Stop
-from .sensitivity import Sample, Sensitivity, held, hessian_at, slope_rounding
+from .sensitivity import Sample, Sensitivity, active_set, hessian_at, slope_rounding
 
 # The distance asked for is the tolerance, down to this. More digits of `x` cost iterations and no
 # longer show in the objective, so only a tolerance that is smaller by the margin asks for them.
@@ -30,14 +30,16 @@ _LOCAL = 3e-3  # the relative distance over which a measured curvature is taken 
 _FLAT_MARGIN = 1e-3
 _PRODUCT_LENGTH = 1e-5  # the relative move for a product, good to 1% on float32
 # A test may take this many products with the Hessian, and one more for each iteration of the run.
-_LEAST_PRODUCTS, _PRODUCTS_TO_A_VARIABLE = 20, 3
+_LEAST_PRODUCTS = 20
+_PRODUCTS_TO_A_VARIABLE = 3  # at most. In exact arithmetic one would do.
 # A relative step or distance below this is taken for rounding, as amplified by a long sum.
 NEGLIGIBLE = 1e-11
 _DIRECTIONS = 8  # to probe for the response of each slope, which they give to about a quarter
 # Each round halves the digits by which the units are off. They need only be right to a factor.
 _EQUILIBRATION_ROUNDS, _EQUILIBRATION_DIRECTIONS, _EQUILIBRATED = 8, 4, 10.0
 # After a probe that proved nothing, the gradient must fall by this factor before the next.
-FALL_BETWEEN_PROBES, _FALL_BETWEEN_BOUNDS = 10.0, 100.0
+FALL_BETWEEN_PROBES = 10.0
+_FALL_BETWEEN_BOUNDS = 100.0  # likewise for measuring the least curvature, which costs more
 
 
 class _Bound(NamedTuple):
@@ -50,11 +52,12 @@ class _Bound(NamedTuple):
 class GradientMethod(Method):
     """A subclass keeps `g` and `slopes` current, and calls `observe` after each move."""
 
+    objective: Objective
     g: np.ndarray  # the gradient of all but the L1 term
     slopes: np.ndarray  # the pseudo-gradient: the slopes that descent can use
     # How near a stationary point, relatively, the probes must put `x`. A gradient that is computed
     # in float32 can get there.
-    attainable = 1e-4
+    attainable_distance = 1e-4
 
     def __init__(self, objective: Objective, x: np.ndarray, tolerance: float) -> None:
         super().__init__(objective, x, tolerance)
@@ -109,7 +112,10 @@ class GradientMethod(Method):
             return bool(is_deep) and probe.is_within(distance, self.products())
         if is_known or not step:
             return False
-        is_free, floor = ~held(self.objective, self.x, self.slopes), step / max(_LOCAL, distance)
+        is_free, floor = (
+            ~active_set(self.objective, self.x, self.slopes),
+            step / max(_LOCAL, distance),
+        )
         curvature = least_curvature(
             self.hessian(), self.inverse_hessian, is_free, floor, self.products()
         )
@@ -143,7 +149,7 @@ class GradientMethod(Method):
             self._probe_below = norm / FALL_BETWEEN_PROBES
             probe = self.probe(self.sizes(), _DIRECTIONS)
             is_negligible = probe.distances.max() <= min(self.tolerance, NEGLIGIBLE)
-            if is_negligible and probe.is_within(self.attainable, self.products()):
+            if is_negligible and probe.is_within(self.attainable_distance, self.products()):
                 raise self.converged()
 
     def _sample(self) -> Sample:
@@ -153,7 +159,7 @@ class GradientMethod(Method):
         return np.maximum(abs(self.x), self.least_size or 1.0)
 
     def products(self) -> int:
-        """How many products with the Hessian a test may take. In theory `len(x)` are enough."""
+        """How many products with the Hessian a test may take."""
         return min(_LEAST_PRODUCTS + self._iteration, _PRODUCTS_TO_A_VARIABLE * len(self.x))
 
     def careful_probe(self, sizes: np.ndarray) -> Sensitivity:
@@ -173,7 +179,7 @@ class GradientMethod(Method):
         """
         sizes = abs(self.x)
         probe = self.careful_probe(sizes)
-        too_small = (probe.distances > self.attainable) & (sizes < 1)
+        too_small = (probe.distances > self.attainable_distance) & (sizes < 1)
         if too_small.any():
             return self.careful_probe(np.where(too_small, 1.0, sizes))
         return probe
