@@ -2,13 +2,11 @@
 
 import contextlib
 import dataclasses
-import importlib
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,27 +24,34 @@ from optim.runtime.checks import number
 from optim.runtime.threads import set_num_threads
 from optim.solve.options import OptimizerOptions
 
+# Labels look like amounts if they take more values than this, and have fractions or few rows each.
+_MANY_CLASSES, _FEW_ROWS_TO_A_CLASS = 20, 10
+
 
 def train(arguments: Namespace) -> None:
     settings = _settings(arguments)
     _check_paths(arguments)
-    plot = arguments.plot and _extra("optim.cli.plot", "--plot", "plot")
+    if arguments.plot:
+        with _needing_extra("--plot", "plot"):
+            from . import plot
     set_num_threads(arguments.threads)
+    dataset: Dataset
     with contextlib.ExitStack() as stack:
         if arguments.scheduler:
-            cluster = _extra("optim.dask", "--scheduler", "dask")
+            with _needing_extra("--scheduler", "dask"):
+                from optim import dask as cluster
             stack.enter_context(cluster.connect(arguments.scheduler))
             dataset, base = cluster.read_libsvm(list(map(os.path.abspath, arguments.files)))
         else:
             X, y, base = read_joined(arguments.files)
             dataset = Dataset(X, y)
-        test = arguments.test and _read_like(arguments.test, base, dataset.width)
+        test = _read_like(arguments.test, base, dataset.width) if arguments.test else None
         if arguments.loss is None:
             _require_classes(dataset)
         fit = _fit(dataset, arguments, settings)
         model = dataclasses.replace(fit.model, index_base=base)
         report = list(_summary(dataset, fit))
-        if test:
+        if test is not None:
             report += _metrics("test", evaluation.tally(test, model), model)
         if arguments.folds is not None:
             each = dataclasses.replace(settings, checkpoint=None)
@@ -57,7 +62,7 @@ def train(arguments: Namespace) -> None:
                 arguments.seed,
             )
             report += _metrics(f"{arguments.folds}-fold", counts, model)
-    if plot:
+    if arguments.plot:
         plot.draw(arguments.plot, fit)
     if arguments.output:
         save_model(arguments.output, model)
@@ -80,7 +85,9 @@ def _settings(arguments: Namespace) -> Settings:
         share = number("--l1-ratio", arguments.l1_ratio, most=1.0)
         l1, l2 = (l1 + l2) * share, (l1 + l2) * (1 - share)
     return Settings(
-        *(l1, l2, not arguments.no_intercept),
+        l1=l1,
+        l2=l2,
+        intercept=not arguments.no_intercept,
         options=options,
         checkpoint=arguments.checkpoint,
         progress=not arguments.quiet and sys.stderr.isatty(),
@@ -96,9 +103,10 @@ def _check_paths(arguments: Namespace) -> None:
         taken.append(target)
 
 
-def _extra(module: str, flag: str, extra: str) -> Any:
+@contextlib.contextmanager
+def _needing_extra(flag: str, extra: str) -> Iterator[None]:
     try:
-        return importlib.import_module(module)
+        yield
     except ImportError as error:
         raise RuntimeError(f"{flag} needs optim's [{extra}] extra: {error}") from error
 
@@ -109,9 +117,11 @@ def _read_like(path: str, base: int, width: int) -> Dataset:
 
 
 def _require_classes(dataset: Dataset) -> None:
-    classes = find_classes(dataset)[0]
-    many = classes.dtype.kind == "f" and len(classes) > 20
-    if many and (len(classes) > dataset.rows / 10 or (classes != np.rint(classes)).any()):
+    classes = find_classes(dataset).classes
+    many = classes.dtype.kind == "f" and len(classes) > _MANY_CLASSES
+    if many and (
+        len(classes) > dataset.rows / _FEW_ROWS_TO_A_CLASS or (classes != np.rint(classes)).any()
+    ):
         raise ValueError(
             f"the labels take {len(classes):,} values, so they look like amounts; "
             "pass --loss squared, or --loss softmax if they are classes"

@@ -14,8 +14,12 @@ import numpy as np
 
 FilePath = str | os.PathLike[str]
 
+# A nest of dicts, lists, tuples, plain values and arrays. Its reader knows which.
+Content = Any
+
 FORMAT_VERSION = 1
 _HEADER = "header.json"
+_NAME_LENGTH = 100  # of the target's name in a draft's, which file systems limit to 255 bytes
 
 
 def check_writable(path: FilePath) -> Path:
@@ -34,7 +38,7 @@ def check_writable(path: FilePath) -> Path:
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """Write a file beside `path` that takes its place only once it is whole and on disk."""
     target = check_writable(path)
-    draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+    draft = target.with_name(f".{target.name[:_NAME_LENGTH]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with open(draft, "xb") as file:
             if target.exists():
@@ -47,7 +51,7 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def write_archive(path: FilePath, kind: str, content: Any) -> None:
+def write_archive(path: FilePath, kind: str, content: object) -> None:
     """Store a nest of dicts, lists, tuples, plain values and numeric arrays."""
     arrays: list[np.ndarray] = []
     header = {"format": f"optim {kind}", "version": FORMAT_VERSION}
@@ -59,7 +63,7 @@ def write_archive(path: FilePath, kind: str, content: Any) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(path: FilePath, kind: str) -> Any:
+def read_archive(path: FilePath, kind: str) -> Content:
     """What `write_archive` stored. Any other file raises ValueError."""
     with open(path, "rb") as file:
         try:
@@ -79,7 +83,7 @@ def read_archive(path: FilePath, kind: str) -> Any:
     )
 
 
-def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+def _encode(value: object, arrays: list[np.ndarray]) -> object:
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return {"array": len(arrays) - 1}
@@ -94,7 +98,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     raise TypeError(f"cannot store {value!r}: use strings, numbers and arrays")
 
 
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(value: object, archive: zipfile.ZipFile) -> Content:
     if isinstance(value, list):
         return [_decode(item, archive) for item in value]
     if not isinstance(value, dict):

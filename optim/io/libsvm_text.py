@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from optim_kernels.text import libsvm as kernels
 
 from .archive import FilePath
 
-MAX_LABEL = 200  # characters
+MAX_LABEL = 200  # characters. An array of labels gives every row the room of the longest.
+_QUOTED_LENGTH = 40  # characters of a word, so that an error stays on one line
+_INDEX_BITS, _INDEX_DIGITS = kernels.MAX_INDEX.bit_length(), len(str(kernels.MAX_INDEX))
 _WORD = re.compile(rb"[^\s#]*")
 _NUMBER = re.compile(
     r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)", re.A | re.I
@@ -18,21 +21,32 @@ _NUMBER = re.compile(
 _NOT_LIBSVM = "Is this a CSV file? LIBSVM lines read 'label index:value ...'"
 
 
+class Parsed(NamedTuple):
+    """The arrays that the parser fills."""
+
+    labels: np.ndarray
+    rows: np.ndarray  # where each starts in the text, and how many entries it has
+    indices: np.ndarray
+    values: np.ndarray
+
+
 class Block:
     """The rows that the parser found in one buffer of text, which starts at `line`."""
 
     def __init__(
-        self, path: FilePath, text: bytearray, line: int, parts: np.ndarray, out: Any
+        self, path: FilePath, text: bytearray, line: int, parts: np.ndarray, out: Parsed
     ) -> None:
         self._path, self._text, self._line, self._parts = path, text, line, parts
-        self.doubt: ValueError | None = None  # to raise if other labels turn out to be numbers
-        for position in parts[parts[:, kernels.ERROR] >= 0, kernels.ERROR][:1]:
-            raise self._error(position, _feature_fault(self._word(position)))
-        self.labels, rows = (self._packed(array, kernels.ROW, kernels.ROWS) for array in out[:2])
+        # A word that may be a stray title, to report if other labels turn out to be numbers.
+        self.suspect_label: ValueError | None = None
+        errors = parts[parts[:, kernels.ERROR] >= 0, kernels.ERROR]
+        if len(errors):
+            raise self._error(errors[0], _feature_fault(self._word(errors[0])))
+        self.labels = self._packed(out.labels, kernels.ROW, kernels.ROWS)
+        rows = self._packed(out.rows, kernels.ROW, kernels.ROWS)
         self._positions, self.lengths = rows[:, 0], rows[:, 1].copy()
-        self.indices, self.values = (
-            self._packed(array, kernels.ENTRY, kernels.ENTRIES) for array in out[2:]
-        )
+        self.indices = self._packed(out.indices, kernels.ENTRY, kernels.ENTRIES)
+        self.values = self._packed(out.values, kernels.ENTRY, kernels.ENTRIES)
 
     def _packed(self, array: np.ndarray, start: int, length: int) -> np.ndarray:
         """Close the gaps between the parts, in place."""
@@ -57,9 +71,8 @@ class Block:
         codes = np.full(len(self.labels), -1, np.int32)
         if self._parts[:, kernels.DEFERRALS].any():
             for row, position in _left_to_python(self.labels):
-                word = self._word(position).removeprefix(
-                    "\ufeff"
-                )  # joined files bring theirs along
+                # Files that were joined bring their byte-order marks along.
+                word = self._word(position).removeprefix("\ufeff")
                 if word not in words and _NUMBER.fullmatch(word):
                     self.labels[row] = self._finite(word, position)
                 else:
@@ -80,28 +93,31 @@ class Block:
     def _check_word(self, word: str, row: int) -> None:
         if fault := _label_fault(word):
             raise self._error(self._positions[row], fault)
-        if not self.doubt and not (self.lengths[row] and any(map(str.isalpha, word))):
+        if not self.suspect_label and not (self.lengths[row] and any(map(str.isalpha, word))):
             cause = f"{_quoted(word)} is not a number, but other labels are; start a title with #"
-            self.doubt = self._error(self._positions[row], cause)
+            self.suspect_label = self._error(self._positions[row], cause)
 
     def _sort(self) -> None:
         rows = np.repeat(np.arange(len(self.lengths)), self.lengths)
-        keys = rows << 31 | self.indices
+        keys = rows << _INDEX_BITS | self.indices
         order = np.argsort(keys)
         self.indices[:], self.values[:], keys = self.indices[order], self.values[order], keys[order]
-        for entry in np.flatnonzero(keys[1:] == keys[:-1])[:1]:
+        repeated = np.flatnonzero(keys[1:] == keys[:-1])
+        if len(repeated):
+            entry = repeated[0]
             cause = f"the index {self.indices[entry]} appears twice"
             raise self._error(self._positions[rows[entry]], cause)
 
 
-def _left_to_python(numbers: np.ndarray) -> Any:
+def _left_to_python(numbers: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The place of each number that the parser deferred, and its position in the text."""
     places = np.flatnonzero(np.isnan(numbers))
     positions = numbers.view(np.int64)[places] & kernels.POSITION_MASK
     return zip(places.tolist(), positions.tolist(), strict=True)
 
 
 def _quoted(word: str) -> str:
-    return repr(word if len(word) <= 40 else word[:40] + "...")
+    return repr(word if len(word) <= _QUOTED_LENGTH else word[:_QUOTED_LENGTH] + "...")
 
 
 def _encoding_fault(word: str) -> str | None:
@@ -132,7 +148,7 @@ def _feature_fault(word: str) -> str:
         return f"{_quoted(word)} is not index:value. {_NOT_LIBSVM}"
     if not (index.isascii() and index.isdigit()):
         return f"the index in {_quoted(word)} is not a whole number from 0"
-    if len(index.lstrip("0")) > 10 or int(index[-10:]) > kernels.MAX_INDEX:
+    if len(index.lstrip("0")) > _INDEX_DIGITS or int(index[-_INDEX_DIGITS:]) > kernels.MAX_INDEX:
         return f"the index in {_quoted(word)} is past the limit of {kernels.MAX_INDEX:,}"
     if not value:
         return f"{_quoted(word)} has no value; is the line cut short?"

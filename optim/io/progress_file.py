@@ -3,7 +3,6 @@
 import os
 import time
 from types import TracebackType
-from typing import Any
 
 import numpy as np
 
@@ -45,6 +44,11 @@ class ProgressFile:
         self._unsaved, ended = None, time.monotonic()
         self._next_write = ended + _WORK_PER_WRITE * (ended - started)
 
-    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
         if self._unsaved is not None:
             self._write()
