@@ -17,6 +17,11 @@ settings.load_profile("optim")
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("OPTIM_DATA", ROOT.parent / "shared" / "data"))
+MODULES = {
+    ".".join(path.relative_to(base).with_suffix("").parts).removesuffix(".__init__"): path
+    for base, package in ((ROOT, "optim"), (ROOT / "kernels", "optim_kernels"))
+    for path in sorted((base / package).rglob("*.py"))
+}
 
 
 @pytest.fixture
