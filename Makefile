@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test boundscheck proofs lint bench report
+.PHONY: demo test boundscheck proofs lint docs bench report
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
@@ -22,6 +22,10 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Builds the manual and the API reference into build/site.
+docs: $(VENV)/has-docs
+	$(BIN)/python -m mkdocs build
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m pytest bench --benchmark-json=build/bench.json $(ARGS)
