@@ -29,7 +29,6 @@ class Memory:
         self.pairs = np.empty((self.history, 2, size))
         self.products = np.zeros((2, self.history, self.history))
         self._sums = np.empty((size // BLOCK + 1, self.history, 4))
-        self._nanoseconds = _SWEEP_NANOSECONDS * self.pairs.size
         self.clear()
 
     def clear(self) -> None:
@@ -50,7 +49,7 @@ class Memory:
             self.newest = (self.newest + 1) % self.history
             if self.count < self.history:
                 self.count += 1
-        team = work.team_for(self._nanoseconds)
+        team = work.team_for(_SWEEP_NANOSECONDS * self.pairs.size)
         if not self.count or not kernels.direction(
             self.pairs, self.products, self._sums, self.count, self.newest, mode,
             old_x, x, old_g, g, slopes, out, team,
