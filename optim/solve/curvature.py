@@ -29,6 +29,13 @@ class _Step(NamedTuple):
     residual: float  # the norm of what the step leaves
 
 
+class _Row(NamedTuple):
+    """Of a symmetric tridiagonal matrix."""
+
+    diagonal: float
+    beside: float  # the entry before it
+
+
 def _conjugate_gradients(
     hessian: Operator, preconditioner: Operator, target: np.ndarray
 ) -> Iterator[_Step]:
@@ -58,11 +65,11 @@ def least_curvature(
     if not is_free.all():
         hessian, preconditioner = _masked(hessian, is_free), _masked(preconditioner, is_free)
     steps = _conjugate_gradients(hessian, preconditioner, target)
-    rows: list[tuple[float, float]] = []  # a diagonal entry, and the one before it
+    rows: list[_Row] = []
     pivot, last = math.inf, 0.0
     for step in islice(steps, products):
         diagonal, beside = step.curvature + step.carried * last, math.sqrt(step.carried) * last
-        rows.append((diagonal, beside))
+        rows.append(_Row(diagonal, beside))
         pivot, last = diagonal - floor - beside * (beside / pivot), step.curvature
         if not (pivot > 0 and last > 0):
             return 0.0
@@ -75,9 +82,9 @@ def _masked(operator: Operator, mask: np.ndarray) -> Operator:
     return lambda vector: operator(vector) * mask
 
 
-def _least_eigenvalue(rows: list[tuple[float, float]], low: float) -> float:
+def _least_eigenvalue(rows: list[_Row], low: float) -> float:
     """Every eigenvalue is above a shift, as all are above `low`, if it leaves positive pivots."""
-    high = rows[0][0]
+    high = rows[0].diagonal
     for _ in range(_BISECTIONS):
         middle, pivot = math.sqrt(low) * math.sqrt(high), math.inf
         for diagonal, beside in rows:

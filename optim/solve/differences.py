@@ -25,6 +25,7 @@ _STEP_GROWTH = 10.0  # of a step that is lost in the noise: a digit for each two
 # is checked against a shorter one.
 _NEARBY = 1e-4
 _STEP_CUT = 3.0  # to that shorter step, which has about a tenth of the truncation error
+_STEPS_TO_A_BOX = 4  # at least, so that from any point two steps fit to one side
 # The noise is what is left in the fourth differences of values on a line. Their relative spacing
 # starts above the rounding of float32, and widens while the values hardly differ.
 _NOISE_POINTS, _NOISE_ORDER, _NOISE_SPACINGS = 8, 4, (1e-6, 3e-5, 1e-3)
@@ -126,7 +127,7 @@ class DifferenceObjective(Objective):
     def _central(self, x: np.ndarray, value: float, j: int, noise: float, least: float) -> float:
         """The slope of variable `j`. Sets its error, and its step for the next time."""
         size = max(abs(x[j]), self.least_size)
-        longest = min(max(size, least), (self._upper[j] - self._lower[j]) / 4)
+        longest = min(max(size, least), (self._upper[j] - self._lower[j]) / _STEPS_TO_A_BOX)
         step, wanted = min(max(self.steps[j], least), longest), _SIGNAL_TO_NOISE * noise
         while True:
             slope, curvature = self._parabola(x, value, j, step)

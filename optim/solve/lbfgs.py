@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,14 +51,18 @@ def _spread(factors: np.ndarray) -> float:
     return float(factors.max() / factors.min())
 
 
+class _Iterate(NamedTuple):
+    x: np.ndarray
+    value: float
+    slopes: np.ndarray
+
+
 @dataclass(slots=True)
-class _Candidate:
-    """What is known of the last trial point."""
+class _Candidate(Trial):
+    """A trial, with what is needed to move there."""
 
     smooth_value: float | None
     l1_term: float
-    first: float  # as in `Trial`
-    last: float
     step_norm: float
     weight_norm: float
     largest_slope: float
@@ -91,7 +96,7 @@ class QuasiNewton(GradientMethod):
         self._team = work.team_for(_SWEEP_NANOSECONDS * size)
         self._sums = np.empty((size // kernels.BLOCK + 1, kernels.MEASURES))
         self._relative_noise, self.value_noise = _FINE_NOISE, 0.0
-        self._decrease = self._decrease_since_checkpoint = 0.0  # as the slopes tell it
+        self._decrease = self._decrease_since_check = 0.0  # as the slopes tell it
         self._stagnant = 0  # iterations since the gradient reached a new low
         self._least_gradient = math.inf
         # What a stall has shown: units for the variables, and the rounding in each slope.
@@ -152,16 +157,17 @@ class QuasiNewton(GradientMethod):
     def _check_progress(self, iteration: int) -> None:
         """While the gradient reaches no new low, see that the run is getting somewhere."""
         if self._stagnant == _PATIENCE // 2:
-            self._checkpoint = self.x.copy(), self.value, self.slopes.copy()
-            self._decrease_since_checkpoint = 0.0
+            self._at_last_check = _Iterate(self.x.copy(), self.value, self.slopes.copy())
+            self._decrease_since_check = 0.0
         elif self._stagnant > _PATIENCE + iteration // _ITERATIONS_TO_MORE_PATIENCE:
-            (x, value, slopes), self._stagnant = self._checkpoint, 0
+            x, value, slopes = self._at_last_check
+            self._stagnant = 0
             has_fallen = value - self.value > _FINE_NOISE * abs(self.value)
             moved = (abs(self.x - x) / self.sizes()).max()
             # Where rounding hides the values, real decreases still add up to that of one step
             # between the ends.
             at_once = -dot(self.x - x, self.slopes + slopes) / 2
-            adds_up = abs(self._decrease_since_checkpoint - at_once) < _AGREEMENT * at_once
+            adds_up = abs(self._decrease_since_check - at_once) < _AGREEMENT * at_once
             if not (has_fallen or moved > _REAL_MOVE or (adds_up and moved > PROBE_LENGTH)):
                 self.recover("precision")
 
@@ -224,15 +230,19 @@ class QuasiNewton(GradientMethod):
         l1_term = l1_change = 0.0
         if objective.is_constrained and (l1 := objective.penalty.l1):
             end = objective.penalised
-            norm, change = kernels.absolute_change(x[:end], trial[:end])
-            l1_term, l1_change = l1 * norm, l1 * change
+            norm, growth = kernels.absolute_change(x[:end], trial[:end])
+            l1_term, l1_change = l1 * norm, l1 * growth
             first, last = first + l1_change, last + l1_change
-        self._candidate = _Candidate(smooth, l1_term, first, last, step, size, largest_slope)
         if not math.isfinite(last + largest_slope + (smooth or 0.0)):
-            return Trial(math.nan, first, math.nan, projected)
-        if smooth is None or self.smooth_value is None:
-            return Trial(None, first, last, projected)
-        return Trial(smooth - self.smooth_value + l1_change, first, last, projected)
+            change, last = math.nan, math.nan
+        elif smooth is None or self.smooth_value is None:
+            change = None
+        else:
+            change = smooth - self.smooth_value + l1_change
+        self._candidate = _Candidate(
+            change, first, last, projected, smooth, l1_term, step, size, largest_slope
+        )
+        return self._candidate
 
     def _accept(self) -> None:
         """Move to the trial point."""
@@ -250,7 +260,7 @@ class QuasiNewton(GradientMethod):
         if first + last < 0:
             decrease = -(first + last) / 2
             self._decrease += decrease
-            self._decrease_since_checkpoint += decrease
+            self._decrease_since_check += decrease
 
     def after_failed_search(self, failure: Failure) -> None:
         """Drop what may have misled the search, the cheapest first, or raise Stop."""

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Failure = Literal["nonfinite", "unbounded", "bad_gradient", "precision"]
 
 
-class Trial(NamedTuple):
+@dataclass(slots=True)
+class Trial:
     """What trying a step length gives. Each number is a change of the objective over the step."""
 
     change: float | None  # as seen: None if there are no values, NaN if the point is not finite
@@ -48,14 +50,15 @@ def search(
     high: _Point | None = None
     contradictions, any_finite = 0, False
     for _ in range(trials):
-        change, first, last, projected = attempt(t)
+        trial = attempt(t)
+        change, first, last = trial.change, trial.first, trial.last
         estimate = (first + last) / 2
         if change is None or (abs(change) <= noise and abs(estimate) <= noise):
             change = estimate
         falls = first < 0 and change <= SUFFICIENT_DECREASE * first
-        if falls and (abs(last) <= -slope_share * first or (projected and last < 0)):
+        if falls and (abs(last) <= -slope_share * first or (trial.projected and last < 0)):
             return None
-        if first == 0 and last == 0 and not projected:  # the step is too short to move anything
+        if first == 0 and last == 0 and not trial.projected:  # too short to move anything
             if high is None:
                 return "precision"
             break
