@@ -25,11 +25,11 @@ plugins:
             extensions: [docs/hooks.py:RuntimeDocstrings]
             filters: ["!^_"]
             inherited_members: true
-            members_order: source
+            members_order: [__all__, source]
             merge_init_into_class: true
             separate_signature: true
             show_root_toc_entry: false
-            heading_level: 1
+            heading_level: 2
             show_bases: false
             show_source: false
             docstring_section_style: list

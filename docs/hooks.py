@@ -24,8 +24,19 @@ def on_page_markdown(markdown, **_):
 
 
 class RuntimeDocstrings(griffe.Extension):
-    """Shared keywords are written once, and join each class's docstring at import."""
+    """Shared keywords join a docstring at import, and a method inherits that of its base."""
 
-    def on_class_instance(self, *, cls, **_):
-        if cls.docstring and cls.parent.is_module:
-            cls.docstring.value = inspect.cleandoc(pkgutil.resolve_name(cls.path).__doc__)
+    def on_class_members(self, *, cls, **_):
+        if not cls.parent.is_module or cls.name.startswith("_"):
+            return
+        real = pkgutil.resolve_name(cls.path)
+        if cls.docstring:
+            cls.docstring.value = inspect.getdoc(real)
+        for name, member in list(cls.members.items()):
+            method = getattr(real, name, None)
+            if member.is_alias or member.docstring or not inspect.isfunction(method):
+                continue
+            if member.is_attribute:  # `score = Base.score` shows as inherited
+                cls.del_member(name)
+            elif not name.startswith("_") and (text := inspect.getdoc(method)):
+                member.docstring = griffe.Docstring(text, parent=member, parser="google")

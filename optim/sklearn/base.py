@@ -103,7 +103,7 @@ class LinearEstimator(BaseEstimator):
     l1_ratio: float | None = 0.0
     fit_intercept: bool = True
     tol: float = 1e-4
-    solver: str = AUTO
+    solver: str = "auto"
     max_iter: int | None = None
     warm_start: bool = False
     verbose: int = 0
