@@ -1,4 +1,5 @@
 import copy
+import pickle
 import warnings
 from fractions import Fraction
 
@@ -255,3 +256,8 @@ def test_a_masked_array_is_named(name, masked, kind):
     for call in model.fit, model.partial_fit, model.score, optim.Dataset:
         with pytest.raises(TypeError, match=f"^{masked} is a masked array"):
             call(**data)
+
+
+@pytest.mark.parametrize("estimator", [LinearRegressor, LogisticRegression])
+def test_pickles_hold_the_public_name(estimator):
+    assert f"optim.sklearn\n{estimator.__name__}\n".encode() in pickle.dumps(estimator(), 0)
