@@ -16,6 +16,7 @@ loss = helper(forceinline=True)
 
 @loss
 def logistic(z: float, y: float, parameter: float, damping: float) -> Any:
+    """`log(1 + exp(-s z))`, where s is the sign of the label."""
     sign = 1.0 if y > 0 else -1.0
     margin = sign * z
     odds = exp_of_negative(-abs(margin))
@@ -27,11 +28,13 @@ def logistic(z: float, y: float, parameter: float, damping: float) -> Any:
 
 @loss
 def squared(z: float, y: float, parameter: float, damping: float) -> Any:
+    """`(z - y)² / 2`."""
     return 0.5 * (z - y) ** 2, z - y, 1.0
 
 
 @loss
 def huber(z: float, y: float, delta: float, damping: float) -> Any:
+    """The squared loss within `delta` of the label, and its tangent beyond."""
     size = abs(z - y)
     if size <= delta:
         return 0.5 * size * size, z - y, 1.0
@@ -40,6 +43,7 @@ def huber(z: float, y: float, delta: float, damping: float) -> Any:
 
 @loss
 def poisson(z: float, y: float, parameter: float, damping: float) -> Any:
+    """`exp(z) - y + y (log(y) - z)`."""
     mean = exp(z)
     # Near its minimum the value is a small difference, which keeps its digits as a ratio.
     is_near = y < 2 * mean < 4 * y

@@ -26,9 +26,10 @@ class Centres(NamedTuple):
 def find_centres(dataset: Dataset) -> Centres | None:
     """Each centre is the least of its column's usual values. None if no column needs one."""
     parts = dataset.gather(_usual_ranges)
-    if any(part is None for part in parts):
+    ranges = [part for part in parts if part is not None]
+    if len(ranges) < len(parts):
         return None
-    lows, highs, outliers = np.stack(parts, axis=1)
+    lows, highs, outliers = np.stack(ranges, axis=1)
     low, high = lows.min(axis=0), highs.max(axis=0)
     size = np.minimum(abs(low), abs(high))
     chosen = high - low < 2 * _NEAR * size

@@ -29,7 +29,7 @@ class Loss:
     must be convex in `z`, with the least value 0. docs/extending.md shows one.
 
     Examples:
-        >>> import numpy as np, optim
+        >>> import optim
         >>> isinstance(optim.losses.LOSSES["huber"](), optim.losses.Loss)
         True
     """
@@ -62,25 +62,49 @@ class Loss:
         return type(self).__module__ == __name__
 
     def allows(self, y: np.ndarray, outputs: int) -> NDArray[np.bool_]:
-        """Which of the labels are in the loss's domain."""
+        """Which of the labels are in the loss's domain.
+
+        Args:
+            y: The labels.
+            outputs: The scores for each row.
+        """
         return np.isfinite(y)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        """The expected label, or the probabilities of the classes."""
+        """The expected label, or the probabilities of the classes.
+
+        Args:
+            scores: One for each row, or under softmax a line of them.
+        """
         return scores
 
     def score_for(self, mean: np.ndarray) -> np.ndarray:
-        """The inverse of `predict`, which gives the intercept its start."""
+        """The inverse of `predict`, which gives the intercept its start.
+
+        Args:
+            mean: The mean label, or each class's share of the rows.
+        """
         return mean
 
     def count_outputs(self, shape: tuple[int, ...], width: int) -> int:
-        """The scores for each row that weights of this shape give, if they suit the loss."""
+        """The scores for each row that weights of this shape give, if they suit the loss.
+
+        Args:
+            shape: Of the weights.
+            width: The number of features.
+        """
         if shape not in ((width,), (1, width)):
             raise ValueError(f"{self} needs weights of shape {(width,)}, not {shape}")
         return 1
 
     def objective(self, dataset: Dataset, weights: np.ndarray, penalty: Penalty) -> LinearObjective:
-        """What `optimize_weights` minimises."""
+        """What `optimize_weights` minimises.
+
+        Args:
+            dataset: The rows and their labels.
+            weights: Only their shape is used.
+            penalty: Beside the mean loss.
+        """
         outputs = self.count_outputs(weights.shape, dataset.width)
         return LinearObjective(dataset, self, outputs, penalty)
 

@@ -30,7 +30,7 @@ class Newton(Method):
     """Stops once the duality gap is within `tolerance` of the objective."""
 
     def __init__(self, problem: Problem, model: Model, x: np.ndarray, tolerance: float) -> None:
-        super().__init__(problem, x, max(tolerance, LEAST_TOLERANCE))  # type: ignore[arg-type]
+        super().__init__(problem, x, max(tolerance, LEAST_TOLERANCE))
         self.problem, self._model = problem, model
         self.damping = 1.0
         self._last = LastStep()
