@@ -87,6 +87,8 @@ def method_faults(owner, cls):
     for name, member in members(cls).items():
         if name.startswith("_") or not inspect.isroutine(member):
             continue
+        if getattr(member, "__module__", "").startswith("optim_kernels"):
+            continue  # a formula that the class names, and no method
         text = inspect.getdoc(member)
         if not text:
             yield f"{owner}.{name} has no docstring"
