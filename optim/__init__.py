@@ -4,11 +4,11 @@ from . import backends, losses
 from .data.dataset import Dataset
 from .io.checkpoint import load_checkpoint, save_checkpoint
 from .io.libsvm import read_libsvm
+from .runtime.sparse import RowSparse
 from .runtime.threads import get_num_threads, set_num_threads
 from .solve.function import minimize
 from .solve.options import OptimizerOptions
 from .solve.result import Result
-from .step.sparse import RowSparse
 from .strategies import schedules
 from .strategies.base import BaseOptimizer
 from .strategies.lbfgs import LBFGS

@@ -15,11 +15,10 @@ from optim.runtime.arrays import (
     writable_floats,
     zeros,
 )
+from optim.runtime.sparse import RowSparse, coalesced
 from optim_kernels.core.memory import address_of
 from optim_kernels.step.storage import FLOAT64, assign
 from optim_kernels.step.update import MAX_SLOTS, Options, arithmetic_dtype, state_dtype
-
-from .sparse import RowSparse, coalesced
 
 State = dict[str, np.ndarray]
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from optim.runtime.checks import number
+from optim.runtime.sparse import RowSparse
 from optim.step.entry import Recipe, State
 from optim.step.operands import Operand, Operands
 from optim.step.plan import Plan, bad_gradient_error
-from optim.step.sparse import RowSparse
 from optim.strategies import rules
 
 from . import hooks, tensors
