@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import stored_cases as cases
+import stored_optimizers
 from reference_losses import objective
 from stored_cases import BATCH, ESTIMATORS, STEPS, TABLES, table
 
@@ -40,6 +41,30 @@ def test_a_pickled_optimizer_with_a_schedule():
     optimizer, params = unpickle("schedule")
     assert optimizer.current_lr == pytest.approx(0.05 * (1 + np.cos(np.pi * (STEPS - 3) / 20)))
     assert_same_bits("schedule", cases.train(optimizer, params, LATER_STEPS))
+
+
+def test_pickles_of_every_rule_with_groups_and_sparse_steps():
+    stored = unpickle("optimizers")
+    assert stored["solver"][0].options.max_iterations == 3
+    for optimizer, params, later in stored.values():
+        assert optimizer.steps == STEPS
+        # The clipping factor is a sum whose order depends on the CPU.
+        for key, value in stored_optimizers.train(optimizer, params, LATER_STEPS).items():
+            assert value == pytest.approx(later[key], abs=1e-6)
+
+
+def test_pickles_of_torch_optimizers():
+    pytest.importorskip("torch")
+    for optimizer, tensors, later in unpickle("torch").values():
+        for key, value in cases.train_torch(optimizer, tensors, LATER_STEPS).items():
+            assert value == pytest.approx(later[key], abs=1e-6)
+
+
+def test_a_pickled_row_sparse_gradient():
+    stored = b"coptim.runtime.sparse\nRowSparse\n)\x81}(Vrows\n]I1\naVvalues\n]F2.5\naub."
+    params = {"w": np.zeros(2)}
+    optim.SGD(1.0).step(params, {"w": pickle.loads(stored)})
+    assert params["w"].tolist() == [0, -2.5]
 
 
 def test_a_pickled_lbfgs():
