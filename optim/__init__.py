@@ -1,6 +1,6 @@
 """Fast, trustworthy optimizers for CPUs."""
 
-from . import backends, losses
+from . import backends, losses, schedules
 from .data.dataset import Dataset
 from .io.checkpoint import load_checkpoint, save_checkpoint
 from .io.libsvm import read_libsvm
@@ -9,7 +9,6 @@ from .runtime.threads import get_num_threads, set_num_threads
 from .solve.function import minimize
 from .solve.options import OptimizerOptions
 from .solve.result import Result
-from .strategies import schedules
 from .strategies.base import BaseOptimizer
 from .strategies.lbfgs import LBFGS
 from .strategies.registry import build_optimizer, new_optimizer, register

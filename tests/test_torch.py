@@ -1,8 +1,11 @@
 """optim.torch against torch.optim's plain, unfused path."""
 
+import ast
 import copy
 import inspect
 import io
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -237,3 +240,25 @@ def test_the_profiler_sees_a_step_and_a_subclass_runs_hooks_once():
         optim.torch.SGD([torch.ones(1)]).step()
     assert calls == [1]
     assert "Optimizer.step#SGD.step" in [event.name for event in profile.function_events]
+
+
+def test_python_threads_take_turns():
+    param = torch.zeros(300_000)
+    opt, param.grad = optim.torch.SGD([param], lr=1.0), torch.ones(300_000)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: opt.step(), range(60)))
+    assert (param == -60).all()
+
+
+@pytest.mark.parametrize("name", optim.torch.__all__)
+def test_editors_and_help_see_every_argument(name):
+    stub = ast.parse(Path(optim.torch.__file__).with_suffix(".pyi").read_text("utf-8"))
+    classes = {node.name: node for node in stub.body if isinstance(node, ast.ClassDef)}
+    arguments, ours = classes[name].body[0].args, getattr(optim.torch, name)
+    shown = [argument.arg for argument in arguments.args[1:] + arguments.kwonlyargs]
+    shown += [field.target.id for field in classes["_Extras"].body]
+    assert shown == list(inspect.signature(ours).parameters)
+    defaults = [ast.literal_eval(node) for node in arguments.defaults + arguments.kw_defaults]
+    theirs = list(inspect.signature(getattr(torch.optim, name)).parameters.values())
+    assert defaults == [parameter.default for parameter in theirs[1:]]
+    assert all(f"{argument}: " in ours.__doc__ for argument in shown)

@@ -6,31 +6,54 @@ count `t`, from 1, into constants. `h.carry` is one number that lasts between st
 `update(w, g, state, constants)` runs for each element, in the array's precision. It returns the new
 weight, the new state, and how far a steady unit gradient moves this weight, which scales the L1
 threshold. A slot that the optimizer does not keep reads as zero.
+
+A rule that is not elementwise also has `phase(h, t, array)`, which runs first, in NumPy, on an
+`optim.step.phases.Matrix`. It returns one value for each of the rule's `inputs`, and `update` finds
+its own element's share of each after the constants.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import copysign, sqrt
 from typing import Any
 
 from .core.jit import Function, helper
 
+# A phase gives one number for the whole array, or one for each row, column or element.
+INPUT_KINDS = ("array", "row", "column", "element")
+
 
 @dataclass(frozen=True)
 class Rule:
-    settings: tuple[str, ...]
-    slots: tuple[str, ...]
+    """What `rule` reads from a class, where all after `update` may be left out."""
+
+    settings: tuple[str, ...]  # the fields of `h`, beside those that every rule has
+    slots: tuple[str, ...]  # state with a number for each weight, kept in the storage format
     prepare: Function
     update: Function
-    squares_gradient: bool
+    squares_gradient: bool = False
+    # State of any shape, for the phase: each name, and its shape given (rows, columns).
+    arrays: tuple[tuple[str, Callable[[int, int], tuple[int, ...]]], ...] = ()
+    phase: Function | None = None
+    inputs: tuple[str, ...] = ()  # each is one of INPUT_KINDS
 
 
 def rule(definition: Any) -> Rule:
+    """Turn a class with the attributes of `Rule` into one. Its `arrays` is a dict."""
+    inputs = tuple(getattr(definition, "inputs", ()))
+    if not set(inputs) <= set(INPUT_KINDS):
+        raise ValueError(f"each of a rule's inputs must be one of {INPUT_KINDS}, not {inputs}")
+    if inputs and not hasattr(definition, "phase"):
+        raise ValueError("a rule with inputs needs a phase that returns them")
     return Rule(
-        definition.settings,
-        definition.slots,
+        tuple(definition.settings),
+        tuple(definition.slots),
         helper(definition.prepare),
         helper(definition.update, forceinline=True),
         getattr(definition, "squares_gradient", False),
+        tuple(getattr(definition, "arrays", {}).items()),
+        getattr(definition, "phase", None),
+        inputs,
     )
 
 

@@ -1,7 +1,7 @@
 """Layouts of arrays, and the checks on what a step is given."""
 
 import math
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from optim_kernels.step.tiles import tile_copier
 NOTHING = np.empty(0)  # for a kernel, in place of an array that is not given
 KERNEL_DTYPES = (FLOAT32, FLOAT64, BFLOAT16)
 Axes = tuple[int, ...]
-_TILED_SIZE = 50_000
+_TILED_SIZE = 50_000  # elements; a smaller matrix stays in the cache however it is walked
+_CACHE_LINE = 64  # bytes
 
 
 def memory_order(array: np.ndarray) -> Axes:
@@ -31,8 +32,8 @@ def is_flat(array: np.ndarray, order: Axes) -> bool:
 def zeros(shape: tuple[int, ...], dtype: np.dtype, order: Axes | None = None) -> np.ndarray:
     """Zeros that are flat in `order` and start on a cache line, as wide vector loads prefer."""
     size = dtype.itemsize * math.prod(shape)
-    memory = np.zeros(size + 64, np.uint8)
-    start = -address_of(memory) % 64
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -address_of(memory) % _CACHE_LINE
     if order is None:
         return np.ndarray(shape, dtype, memory, start)
     flat = np.ndarray([shape[axis] for axis in order], dtype, memory, start)
@@ -45,20 +46,20 @@ def copy_between_layouts(target: np.ndarray, source: np.ndarray, team: int) -> N
     if target.size < _TILED_SIZE or not (plain and target.flags.aligned and source.flags.aligned):
         assign(target, source)
         return
-    arrays = np.atleast_2d(target, source)
-    if abs(arrays[0].strides[0]) < abs(arrays[0].strides[1]):
-        arrays = arrays[0].T, arrays[1].T
-    views = ((address_of(array), *array.strides) for array in arrays)
-    tile_copier(target.dtype)(*views, arrays[0].shape, team)
+    target, source = np.atleast_2d(target, source)
+    if abs(target.strides[0]) < abs(target.strides[1]):
+        target, source = target.T, source.T
+    views = ((address_of(array), *array.strides) for array in (target, source))
+    tile_copier(target.dtype)(*views, target.shape, team)
 
 
-def require_unmasked(value: Any, what: str) -> None:
+def require_unmasked(value: object, what: str) -> None:
     """`np.asarray` would drop the mask, and the hidden values would count."""
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{what} is a masked array; fill it first")
 
 
-def real_array(value: Any, what: str) -> np.ndarray:
+def real_array(value: object, what: str) -> np.ndarray:
     """`value` as an array of real numbers, or an error that starts with `what`."""
     require_unmasked(value, what)
     try:
@@ -72,7 +73,17 @@ def real_array(value: Any, what: str) -> np.ndarray:
     return array
 
 
-def writable_floats(value: Any, what: str) -> np.ndarray:
+def gradient_array(value: object, name: Hashable, shape: tuple[int, ...]) -> np.ndarray:
+    """`value` as the dense gradient of the parameter with this name and shape."""
+    array = real_array(value, f"the gradient of {name!r}")
+    if array.shape != shape:
+        raise ValueError(
+            f"the gradient of {name!r} has shape {array.shape}, but the parameter has shape {shape}"
+        )
+    return array
+
+
+def writable_floats(value: object, what: str) -> np.ndarray:
     """`value` as an array that can be updated in place, or an error that starts with `what`."""
     if not isinstance(value, np.ndarray | np.floating | float):
         raise TypeError(f"{what} must be a NumPy array or a float, not {type(value).__name__}")

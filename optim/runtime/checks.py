@@ -2,14 +2,15 @@
 
 import math
 import numbers
-from typing import Any
 
 import numpy as np
+
+_SURELY_FITS = 1e8  # bytes, for which asking the system would cost more than it is worth
 
 
 def number(
     name: str,
-    value: Any,
+    value: object,
     *,
     above: float | None = None,
     below: float = math.inf,
@@ -31,16 +32,19 @@ def number(
     raise ValueError(f"{name} must be in {interval}, not {value!r}")
 
 
-def count(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
-    whole = isinstance(value, (int, numbers.Integral))
-    whole = whole or (isinstance(value, float) and value.is_integer())
-    if not whole or not least <= value <= most:
-        limit = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
-        raise ValueError(f"{name} must be a whole number {limit}, not {value!r}")
-    return int(value)
+def count(name: str, value: object, least: int = 0, most: float = math.inf) -> int:
+    """A whole number from `least` to `most`."""
+    if isinstance(value, (int, numbers.Integral)) or (
+        isinstance(value, float) and value.is_integer()
+    ):
+        whole = int(value)
+        if least <= whole <= most:
+            return whole
+    limit = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
+    raise ValueError(f"{name} must be a whole number {limit}, not {value!r}")
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if value not in (True, False):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
@@ -48,7 +52,7 @@ def flag(name: str, value: Any) -> bool:
 
 def fits_in_memory(size: float, what: str) -> None:
     """Refuse a job before it allocates `size` bytes that the machine does not have."""
-    if size > 1e8:
+    if size > _SURELY_FITS:
         import psutil
 
         if size > (free := psutil.virtual_memory().available):

@@ -1,9 +1,9 @@
 """Gradients that touch only some rows of a parameter."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from optim.runtime.arrays import real_array
 from optim_kernels.step.stepping import sum_rows
@@ -15,10 +15,21 @@ class RowSparse:
     """A gradient that is `values[i]` in row `rows[i]`. Rows that repeat are summed.
 
     Only these rows are stepped: the others keep their weights and state, and do not decay.
+
+    Args:
+        rows: Integer indices along the parameter's first axis.
+        values: Their gradients, of shape `rows.shape + parameter.shape[1:]`.
+
+    Examples:
+        >>> import numpy as np, optim
+        >>> params = {"table": np.zeros(3)}
+        >>> optim.SGD(1.0).step(params, {"table": optim.RowSparse([2, 2], [1.0, 0.5])})
+        >>> params["table"].tolist()
+        [0.0, 0.0, -1.5]
     """
 
-    rows: Any
-    values: Any
+    rows: ArrayLike
+    values: ArrayLike
 
 
 def coalesced(

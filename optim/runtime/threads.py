@@ -8,33 +8,84 @@ import threading
 import time
 
 import numpy as np
+import threadpoolctl
 
 from optim_kernels.core import team as teams
 from optim_kernels.core.memory import address_of, c_address
 
-MAX_THREADS = 256
+MAX_THREADS = 256  # seats in the team's table
+# Asking the system for the CPUs takes as long as a small step, so its answer is kept for a moment.
+_DEFAULT_LASTS = 0.002  # seconds
 
 _chosen: int | None = None
+_limit = MAX_THREADS  # from threadpoolctl
 _team: "_Team | None" = None
 _forked = False
 _default, _default_expires = 1, 0.0
 
 
 def set_num_threads(count: int | None) -> None:
-    """Use at most `count` threads, the caller's included. None restores the default."""
-    global _chosen
+    """Choose how many threads optim uses. A step gives the same bits with any number.
+
+    Args:
+        count: The most threads, the caller's included. None restores the default.
+
+    Examples:
+        >>> import optim
+        >>> optim.set_num_threads(3)
+        >>> optim.get_num_threads()
+        3
+        >>> optim.set_num_threads(None)
+    """
+    global _chosen, _limit
     if count is not None and not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
-    _chosen = count
+    _chosen, _limit = count, MAX_THREADS
 
 
 def get_num_threads() -> int:
-    """What `set_num_threads` chose, else OMP_NUM_THREADS, within the CPUs this process may use."""
-    if _chosen is not None:
-        return _chosen
+    """How many threads optim uses.
+
+    That is what `set_num_threads` chose, else OMP_NUM_THREADS within the CPUs that this process may
+    use. `threadpoolctl.threadpool_limits` can lower it.
+
+    Examples:
+        >>> import optim, threadpoolctl
+        >>> with threadpoolctl.threadpool_limits(1):
+        ...     optim.get_num_threads()
+        1
+    """
+    return min(_chosen or _available(), _limit)
+
+
+def _available() -> int:
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(int(asked) if asked.isdecimal() and int(asked) else cpus, cpus, MAX_THREADS)
+
+
+class _Controller(threadpoolctl.LibController):
+    """Shows our workers to threadpoolctl, which knows a pool by a shared library that is loaded.
+
+    We have none of our own, so we answer for the one that holds our compiled code.
+    """
+
+    user_api = internal_api = "optim"
+    filename_prefixes = ("libllvmlite", "llvmlite")
+
+    def get_num_threads(self) -> int:
+        return get_num_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        global _limit
+        # A block ends by setting the old count, which must not pin it from then on.
+        _limit = max(num_threads, 1) if num_threads < (_chosen or _available()) else MAX_THREADS
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_Controller)
 
 
 def _new_table(seats: int) -> np.ndarray:
@@ -77,10 +128,9 @@ class _Team:
 def team() -> int:
     """The team for a compiled loop that is worth sharing, or 0 to run it alone."""
     global _team, _default, _default_expires
-    # Asking the system takes as long as a small step, so its answer is kept for a moment.
     if _chosen is None and (now := time.perf_counter()) >= _default_expires:
-        _default, _default_expires = get_num_threads(), now + 0.002
-    workers = (_chosen or _default) - 1
+        _default, _default_expires = _available(), now + _DEFAULT_LASTS
+    workers = min(_chosen or _default, _limit) - 1
     if workers == 0:
         return 0
     current = _team = _team or _Team()
@@ -90,15 +140,18 @@ def team() -> int:
 
 
 class OpenMPTeam:
-    """The threads of the OpenMP runtime that `library` links, lent to our loops.
+    """The threads of the OpenMP runtime of the package in `folder`, lent to our loops.
 
     A framework's threads spin between its operations, so ours would only fight them for the cores.
     """
 
-    def __init__(self, library: str) -> None:
-        runtime = ctypes.CDLL(library)
+    def __init__(self, folder: str) -> None:
+        loaded = threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers
+        # A wheel brings its own runtime. Otherwise all packages share the environment's.
+        own = [found for found in loaded if found.filepath.startswith(os.path.realpath(folder))]
+        runtime = next((found.dynlib for found in own or loaded), None)
         self._table = None
-        if hasattr(runtime, "GOMP_parallel"):
+        if runtime is not None and hasattr(runtime, "GOMP_parallel"):
             self._table = _new_table(0)
             self._table[teams.OPENMP] = c_address(runtime.GOMP_parallel)
             self._table[teams.OPENMP_INDEX] = c_address(runtime.omp_get_thread_num)
@@ -107,7 +160,12 @@ class OpenMPTeam:
 
     def __call__(self, threads: int) -> int:
         """The team to use while the framework runs on `threads` threads."""
-        if self._table is not None and not _forked and _chosen in (None, threads):
+        if (
+            self._table is not None
+            and not _forked
+            and _chosen in (None, threads)
+            and threads <= _limit
+        ):
             return self._address if threads > 1 else 0
         return team() if threads > 1 or _chosen else 0
 

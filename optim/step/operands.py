@@ -1,12 +1,32 @@
 """Watching a list of arrays or tensors from step to step."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from optim.runtime import threads
 from optim_kernels.core.memory import address_of
 from optim_kernels.step import binding as kernels
+
+
+class Measures(NamedTuple):
+    """What a pass over the gradients found."""
+
+    norm: float  # of the finite entries
+    finite: bool  # whether all are
+    overflow: float  # the largest entry, as a multiple of what its rule can take
+
+
+class Framework(NamedTuple):
+    """Whose arrays a plan works on. The defaults are NumPy's."""
+
+    view: Callable[[object], object] = lambda operand: operand  # an array over a tensor's memory
+    stand_in: Callable[[object], object] = lambda param: param  # looks like its gradient
+    reader: int = kernels.NDARRAY
+    team: Callable[[], int] = threads.team
+    combine: Callable[[Measures], Measures] = lambda own: own  # with other processes' shards
+    wakes_threads: bool = True  # or else they are awake already
 
 
 class Operand(NamedTuple):
@@ -22,7 +42,7 @@ class Operand(NamedTuple):
 class Operands:
     """Remembers the types and layouts of `objects`, and finds their addresses at each step."""
 
-    def __init__(self, objects: list[Any], expected: Sequence[Operand], reader: int) -> None:
+    def __init__(self, objects: list[object], expected: Sequence[Operand], reader: int) -> None:
         kernels.check_ndarray_struct()
         self._count = len(objects)
         self._types = set(map(type, objects))  # compared by address, so they must stay alive
@@ -44,7 +64,7 @@ class Operands:
         self._binding["recording"] = 0
         self._table["pinned"] = [operand.pinned for operand in expected]
 
-    def bind(self, objects: list[Any]) -> bool:
+    def bind(self, objects: list[object]) -> bool:
         """Deliver the addresses. False if anything changed, or if memory may now overlap."""
         if len(objects) != self._count:
             return False
@@ -53,7 +73,7 @@ class Operands:
             found == kernels.MOVED and kernels.overlaps(self._address, 0, 0) == 0
         )
 
-    def overlapping(self, objects: list[Any]) -> list[list[int]]:
+    def overlapping(self, objects: list[object]) -> list[list[int]]:
         """Bind, and give the pairs whose extents overlap where one of them is written."""
         kernels.bind(self._address, id(objects))
         pairs = np.empty((0, 2), np.int64)

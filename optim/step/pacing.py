@@ -8,9 +8,17 @@ a step gives the same bits either way.
 from statistics import median
 from time import perf_counter
 
-_STILL_AWAKE = 30e-6  # seconds after a step
+from optim.runtime import work
+
+# A step's nanoseconds on one core, from which threads are likely to pay, and from which they
+# always do. The first is about what a core's cache holds, and the second far more than all caches.
+_LIKELY_TO_PAY, _CERTAIN_TO_PAY = 230_000, 11_500_000
+_STILL_AWAKE = 30e-6  # seconds after a step, in which the workers have not yet gone to sleep
+_FIRST_TRIAL = 20  # steps, so that compiling and first touches of memory are not timed
+_CLEARLY_FASTER = 0.99  # a smaller gain is noise
+_STEPS_TO_A_TURN = 3
 # The first step after each switch pays for the move, so it is not counted.
-_TRIAL = [shares for shares in (True, False, False, True) * 2 for _ in range(3)]
+_TRIAL = [shares for shares in (True, False, False, True) * 2 for _ in range(_STEPS_TO_A_TURN)]
 _SHORTEST_REST, _LONGEST_REST = 100, 10_000  # steps between trials
 
 
@@ -19,7 +27,7 @@ class Pacer:
 
     def __init__(self, likely: bool) -> None:
         self._likely = self._choice = likely
-        self._rest, self._wait = _SHORTEST_REST, 20
+        self._rest, self._wait = _SHORTEST_REST, _FIRST_TRIAL
         self._starts: list[float] = []
         self._started = self._ended = -1.0
 
@@ -43,11 +51,18 @@ class Pacer:
     def _decide(self) -> None:
         periods: dict[bool, list[float]] = {True: [], False: []}
         for i, shared in enumerate(_TRIAL):
-            if i % 3:
+            if i % _STEPS_TO_A_TURN:
                 periods[shared].append(self._starts[i + 1] - self._starts[i])
-        upset = median(periods[not self._likely]) < 0.99 * median(periods[self._likely])
+        upset = median(periods[not self._likely]) < _CLEARLY_FASTER * median(periods[self._likely])
         choice = self._likely != upset
         self._rest = (
             min(4 * self._rest, _LONGEST_REST) if choice == self._choice else _SHORTEST_REST
         )
         self._choice, self._wait, self._starts = choice, self._rest, []
+
+
+def pacer_for(nanoseconds: float) -> Pacer | None:
+    """A pacer for a step of this length, unless it is plain whether threads pay."""
+    if work.is_worth_sharing(nanoseconds) and nanoseconds < _CERTAIN_TO_PAY:
+        return Pacer(nanoseconds >= _LIKELY_TO_PAY)
+    return None

@@ -1,14 +1,14 @@
 """L-BFGS as an optimizer class."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from optim.runtime.arrays import real_array, writable_floats
+from optim.runtime.arrays import writable_floats
 from optim.runtime.checks import count, number
-from optim.runtime.tree import Tree
+from optim.runtime.flat import FlatLayout
+from optim.runtime.tree import Nest, Tree
 from optim.solve.lbfgs import MIN_CURVATURE, QuasiNewton
 from optim.solve.lbfgs_memory import MAX_HISTORY, Memory
 from optim.solve.loop import Method
@@ -23,11 +23,26 @@ from .registry import register
 
 @register
 class LBFGS(BaseOptimizer):
-    """Limited-memory BFGS (Liu and Nocedal, 1989), keeping `history` pairs.
+    """Limited-memory BFGS (Liu and Nocedal, 1989): `w -= lr * H @ g`, for an inverse Hessian H.
 
     As a solver it searches along each direction, starting at the learning rate. `step` has no
     objective to search on, so it moves by the rate times `get_delta_x`.
+
+    Args:
+        learning_rate: The first step that is tried, or what `step` multiplies by.
+        history: How many pairs of steps and changes in gradient stand for H. By default 10, or 30
+            for fewer than 100 variables.
+
+    Examples:
+        >>> import optim
+        >>> opt, params = optim.LBFGS(), {"w": 1.0}
+        >>> for _ in range(2):
+        ...     opt.step(params, {"w": 4 * (params["w"] - 3)})
+        >>> round(params["w"], 9)
+        3.0
     """
+
+    learning_rate: float
 
     def __init__(self, learning_rate: float = 1.0, history: int | None = None) -> None:
         self.learning_rate = number("learning_rate", learning_rate, above=0.0)
@@ -35,6 +50,7 @@ class LBFGS(BaseOptimizer):
         self.clear()
 
     def clear(self) -> None:
+        """Forget the history, before a new task."""
         self._memory: Memory | None = None
         self._last: list[np.ndarray] = []
 
@@ -52,29 +68,30 @@ class LBFGS(BaseOptimizer):
         self._last = [point, slope]
         return s.reshape(x.shape).astype(x.dtype, copy=False)
 
-    def step(self, params: Any, grads: Any) -> None:
+    def step(self, params: Nest, grads: Nest) -> None:
+        """Move the parameters in place, by the rate times `get_delta_x` of them all.
+
+        Args:
+            params: A dict of float arrays or floats, or a nest of dicts and lists.
+            grads: The same nest of gradients. None freezes a key.
+        """
         tree = Tree(params)
         gradients = (tree.operands(params, grads) or [])[len(tree.names) :]
-        moving = []
-        for (name, container, key), grad in zip(tree.places(params), gradients, strict=True):
-            if grad is not None:
-                param = writable_floats(container[key], f"parameter {name!r}")
-                grad = real_array(grad, f"the gradient of {name!r}")
-                if grad.shape != param.shape:
-                    raise ValueError(
-                        f"the gradient of {name!r} has shape {grad.shape}, not {param.shape}"
-                    )
-                moving.append((name, container, key, param, grad))
-        moving.sort(key=lambda item: repr(item[0]))  # the history must not depend on key order
-        if moving:
-            x, g = (np.concatenate([item[i].ravel() for item in moving]) for i in (3, 4))
-            delta = self.learning_rate * self.get_delta_x(x, g)
-            for _, container, key, param, _ in moving:
-                change, delta = delta[: param.size].reshape(param.shape), delta[param.size :]
-                if isinstance(container[key], np.ndarray):
-                    param += change
-                else:
-                    container[key] += change[()]
+        pairs = zip(tree.places(params), gradients, strict=True)
+        moving = {place.name: (place, grad) for place, grad in pairs if grad is not None}
+        if not moving:
+            return
+        # The history must not depend on the order of the keys.
+        places, slopes = zip(*(moving[name] for name in sorted(moving, key=repr)), strict=True)
+        arrays = {p.name: writable_floats(p.value, f"parameter {p.name!r}") for p in places}
+        for place in places:
+            place.require_assignable()
+        layout = FlatLayout({name: array.shape for name, array in arrays.items()})
+        x, g = layout.join(arrays.values()), layout.join_gradients(slopes)
+        precision = np.result_type(*arrays.values())
+        delta = self.learning_rate * self._increment(x, g).astype(precision, copy=False)
+        for place in places:
+            place.assign(arrays[place.name] + layout.part(delta, place.name))
 
     @contextlib.contextmanager
     def as_method(
@@ -89,7 +106,8 @@ class LBFGS(BaseOptimizer):
 
         yield QuasiNewton(objective, x, tolerance, self.history, rate)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> snapshots.Snapshot:
+        """Copies of the settings, the last point and the history."""
         memory = self._memory
         return {
             "optimizer": type(self).__name__,
@@ -98,7 +116,8 @@ class LBFGS(BaseOptimizer):
             "memory": memory and memory.snapshot(),
         }
 
-    def load_state_dict(self, snapshot: Mapping[str, Any]) -> None:
+    def load_state_dict(self, snapshot: snapshots.Snapshot) -> None:
+        """Resume from a copy of what `state_dict` returned."""
         snapshots.check_source(snapshot, type(self).__name__)
         loaded = LBFGS(**snapshot["settings"])
         if snapshot["memory"]:
@@ -106,3 +125,14 @@ class LBFGS(BaseOptimizer):
             loaded._memory = Memory(len(loaded._last[0]), loaded.history)
             loaded._memory.restore(snapshot["memory"])
         vars(self).update(vars(loaded))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_memory": self._memory and self._memory.snapshot()}
+
+    def __setstate__(self, stored: snapshots.Snapshot) -> None:
+        vars(self).update(stored)
+        memory = stored["_memory"]
+        if memory is not None:
+            self._memory = Memory(len(self._last[0]), self.history)
+            # Release 0.1.0 stored the object itself.
+            self._memory.restore(memory.snapshot() if isinstance(memory, Memory) else memory)

@@ -3,7 +3,6 @@
 import functools
 import importlib
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -15,7 +14,7 @@ def hooked_on_demand(step: Callable) -> Callable:
     observed = torch.optim.Optimizer.profile_hook_step(step)
 
     @functools.wraps(step)
-    def wrapper(self: Any, *arguments: Any, **keywords: Any) -> Any:
+    def wrapper(self: torch.optim.Optimizer, *arguments: object, **keywords: object) -> object:
         wanted = (
             self._optimizer_step_pre_hooks
             or self._optimizer_step_post_hooks

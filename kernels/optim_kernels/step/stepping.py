@@ -10,24 +10,33 @@ from optim_kernels.core.jit import SUMS, callback, kernel
 from optim_kernels.core.memory import call, pointer, record_reader
 from optim_kernels.core.team import shared
 
+from .formats import MAX_BLOCK
 from .storage import load, machine_type
 from .update import MAX_CONSTANTS, ROW, read_row, read_shared
 
 _ROW_BYTES = ROW.itemsize
 
-_FIELDS = "rows count chunk settings constants prepare update square sums"
-BATCH = np.dtype([(name, "i8") for name in _FIELDS.split()])
+BATCH_FIELDS = (
+    *("rows", "count", "chunk", "settings", "constants"),
+    *("prepare", "update", "square", "sums"),
+)
+BATCH = np.dtype([(name, "i8") for name in BATCH_FIELDS])
 _batch = record_reader(BATCH)
 
 
-def row_ends(sizes: np.ndarray) -> np.ndarray:
-    """Rows laid end to end, padded so that a chunk never starts inside a cache line."""
-    return np.cumsum((sizes + 63) // 64 * 64)
+_ALIGNMENT = 64  # elements, which fill whole cache lines in any dtype
+# Small chunks balance a short job between the threads, and large ones are cheaper to claim.
+_SMALL_CHUNK, _LARGE_CHUNK, _LONG_JOB = MAX_BLOCK, 1 << 14, 300_000
+
+
+def row_ends(sizes: np.ndarray, block: int) -> np.ndarray:
+    """Rows laid end to end, padded so that a chunk never starts inside a cache line or a block."""
+    unit = max(_ALIGNMENT, block)
+    return np.cumsum((sizes + unit - 1) // unit * unit)
 
 
 def chunk_size(elements: int) -> int:
-    """Small chunks balance a short job between the threads, and large ones are cheaper to claim."""
-    return 1 << 12 if elements < 300_000 else 1 << 14
+    return _SMALL_CHUNK if elements < _LONG_JOB else _LARGE_CHUNK
 
 
 def _visit(chunk: int, batch_address: int, function: int, argument: int, sparse: bool) -> None:

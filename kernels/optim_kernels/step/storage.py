@@ -127,7 +127,7 @@ def slot_access(dtype: np.dtype, in_use: tuple[bool, ...]) -> tuple[Any, Any]:
         return result(addresses, types.int64), generate
 
     @intrinsic
-    def store_slots(typing: Any, addresses: Any, index: Any, state: Any, phase: Any) -> Any:
+    def store_slots(typing: Any, addresses: Any, index: Any, state: Any, seed: Any) -> Any:
         for value in state:
             _require_precision(value, cells)
 
