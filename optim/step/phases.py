@@ -48,7 +48,7 @@ class GlobalNorm:
     def run(self, operands: list[object]) -> bool:
         norm, finite, overflow = self._combine(self._measure(operands))
         self.norm = norm if finite else math.nan
-        most, skips = self._settings
+        most, skips = self._settings.clip_norm, self._settings.skip_nonfinite
         factor = 1.0 if most is None or norm <= most else most / norm
         for batch in self._batches:
             batch.clip = factor

@@ -3,7 +3,7 @@
 import fnmatch
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from optim.runtime.checks import number
 from optim.runtime.tree import Nest, Tree, label
@@ -23,7 +23,8 @@ _NOT_FOR_A_GROUP = (*NormSettings._fields, "groups")  # these act on the whole s
 _CALLER_OF_STEP = 5  # frames above the warning
 
 
-class _Rate(NamedTuple):
+@dataclass(slots=True)
+class _Rate:
     recipe_index: int
     own: float | Schedule | None  # in place of the optimizer's
     scale: float
@@ -76,15 +77,15 @@ class NestEngine(Engine[Source]):
 
     def _set_rates(self, source: Source) -> None:
         optimizer, _, _ = source
-        for i, own, scale in self._rates:
-            rate = optimizer.learning_rate if own is None else own
+        for group in self._rates:
+            rate = optimizer.learning_rate if group.own is None else group.own
             if type(rate) is not float:
                 rate = rate_at(rate, self.steps)
-            self.groups.recipes[i].lr = rate * scale
+            self.groups.recipes[group.recipe_index].lr = rate * group.scale
 
     def _operands(self, source: Source) -> list[object] | None:
         optimizer, params, grads = source
-        if self._patterns != [*optimizer.groups]:
+        if (self._patterns or optimizer.groups) and self._patterns != [*optimizer.groups]:
             return None
         return self._tree.operands(params, grads)
 
