@@ -26,7 +26,8 @@ class factored:
     def phase(h, t, array):
         squares, rows, columns = array.squares(), array.state["rows"], array.state["columns"]
         rows += (1 - h.decay) * (squares.by_row - rows)
-        columns += (1 - h.decay) * (squares.by_column - columns)
+        columns = h.decay * columns + (1 - h.decay) * squares.by_column
+        array.state["columns"] = columns
         size = np.sqrt(np.mean(array.weights() ** 2))
         return rows**-0.5, columns**-0.5, size * np.sqrt(rows.sum() * (1 - h.decay**t))
 

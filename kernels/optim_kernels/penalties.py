@@ -10,6 +10,7 @@ SMOOTH_PENALTIES: dict[str, Function] = {}
 
 
 def smooth_penalty(function: Function) -> Function:
+    """Offer a function as the `penalty` of every rule and solver, by its name."""
     SMOOTH_PENALTIES[function.__name__] = helper(function)
     return function
 

@@ -22,6 +22,9 @@ from .core.jit import Function, helper
 # A phase gives one number for the whole array, or one for each row, column or element.
 INPUT_KINDS = ("array", "row", "column", "element")
 
+_NEGLIGIBLE = 1e-30  # beside any setting, yet a normal float32 that is safe to divide by
+_TRACTABLE = 5  # RAdam's least rho for using the variance, as in torch
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -141,7 +144,7 @@ class nadam:
     def prepare(h: Any, t: float) -> Any:
         mu = h.beta1 * (1 - 0.5 * 0.96 ** (t * h.momentum_decay))
         mu_next = h.beta1 * (1 - 0.5 * 0.96 ** ((t + 1) * h.momentum_decay))
-        h.carry = h.carry * mu if h.carry > 1e-30 else 0.0
+        h.carry = h.carry * mu if h.carry > _NEGLIGIBLE else 0.0
         root = sqrt(1 - h.beta2**t)
         of_gradient = h.lr * root * (1 - mu) / (1 - h.carry)
         of_mean = h.lr * root * mu_next / (1 - h.carry * mu_next)
@@ -166,7 +169,7 @@ class radam:
         limit = 2 / (1 - h.beta2) - 1
         rho = limit - 2 * t * h.beta2**t / (1 - h.beta2**t)
         step, of_root, floor = h.lr, 0.0, 1.0  # plain momentum until the variance is tractable
-        if rho > 5:
+        if rho > _TRACTABLE:
             rectifier = (rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho)
             step, of_root, floor = h.lr * sqrt(rectifier * (1 - h.beta2**t)), 1.0, h.epsilon
         return (*_decays(h), step / (1 - h.beta1**t), of_root, floor, step)
@@ -263,7 +266,7 @@ class lion:
     @staticmethod
     def prepare(h: Any, t: float) -> Any:
         # The floor keeps the L1 threshold within two steps where the gradient vanishes.
-        return (*_decays(h), h.lr, max(h.l1 / 2, 1e-30), 0.0)
+        return (*_decays(h), h.lr, max(h.l1 / 2, _NEGLIGIBLE), 0.0)
 
     @staticmethod
     def update(w: Any, g: Any, state: Any, constants: Any) -> Any:
@@ -282,7 +285,11 @@ class ftrl:
     @staticmethod
     def prepare(h: Any, t: float) -> Any:
         # The paper's 1 / lr is multiplied out, so that a rate of zero is harmless.
-        return h.lr, max(h.beta + h.lr * h.ridge, 1e-30), h.lr * (t if h.penalty_per_step else 1.0)
+        return (
+            h.lr,
+            max(h.beta + h.lr * h.ridge, _NEGLIGIBLE),
+            h.lr * (t if h.penalty_per_step else 1.0),
+        )
 
     @staticmethod
     def update(w: Any, g: Any, state: Any, constants: Any) -> Any:

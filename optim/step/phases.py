@@ -89,7 +89,7 @@ class Matrix:
 
     Attributes:
         shape: The rows and columns.
-        state: The rule's own `arrays`, to be changed in place.
+        state: The rule's own `arrays`, to change or to assign.
     """
 
     def __init__(self, batch: Batch, key: _Moving) -> None:
@@ -144,6 +144,9 @@ class RulePhase:
                 matrix = Matrix(batch, key)
                 values = phase(h, float(key.entry.state["step"]) + 1, matrix)
                 self._deliver(key, matrix.shape, values)
+                for name, array in matrix.state.items():
+                    if array is not key.entry.state[name]:  # the phase assigned a new one
+                        key.entry.state[name][...] = array
         return True
 
     def release(self) -> None:

@@ -106,7 +106,7 @@ class TorchEngine(Engine["Fused"]):
         return Layout(self._keys, [*self._params, *grads], framework)
 
     def _stored_names(self, source: "Fused", group: int) -> dict[str, str]:
-        """torch's name for each part of our state that it stores. A count needs a name to be."""
+        """torch's name for each part of our state that it keeps. It keeps only named counters."""
         rule = self._rules[group]
         own = {name: name for name in known_names(rule.rule) if name not in COUNTERS}
         return own | source._names(rule)

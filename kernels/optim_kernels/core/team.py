@@ -24,6 +24,8 @@ SEATS = 40  # then two words for each worker: its lock, and whether it sleeps on
 
 # Yields before an idle worker sleeps: long enough to bridge the Python between two kernels.
 _PATIENCE = 200
+# What running a job returns, unless that is a chunk that raised.
+_ALL_DONE, _NOT_RUN = -1, -2
 
 
 @helper
@@ -46,11 +48,11 @@ def _drain_in_openmp(team: int) -> int:
 
 
 def _run(team: int, body: int, arguments: int, chunks: int) -> int:
-    """Run every chunk. Return one that raised, or -1; or -2 if another thread has the team."""
+    """Run every chunk. Return one that raised, or _ALL_DONE; or _NOT_RUN if the team is busy."""
     table = pointer(team, types.int64)
     if atomic_swap(team + 8 * BUSY, 1) != 0:
-        return -2
-    table[BODY], table[ARGUMENTS], table[FAILED] = body, arguments, -1
+        return _NOT_RUN
+    table[BODY], table[ARGUMENTS], table[FAILED] = body, arguments, _ALL_DONE
     table[BACK], table[UNFINISHED] = chunks - 1, chunks
     atomic_swap(team + 8 * UNCLAIMED, chunks)
     if table[OPENMP] != 0:
@@ -114,14 +116,14 @@ def shared(body: Function, **options: Any) -> Any:
             context.add_linking_libs([result.library])
             entry = _entry_point(context, builder.module, result, packed.type)
             stored = builder.ptrtoint(cgutils.alloca_once_value(builder, packed), WORD)
-            outcome = cgutils.alloca_once_value(builder, WORD(-2))
+            outcome = cgutils.alloca_once_value(builder, WORD(_NOT_RUN))
             with builder.if_then(builder.icmp_signed("!=", team, WORD(0))):
                 run = ir.FunctionType(WORD, [WORD] * 4).as_pointer()
                 run = builder.load(builder.inttoptr(team, run.as_pointer()))  # the word at RUN
                 job = [team, builder.ptrtoint(entry, WORD), stored, chunks]
                 builder.store(builder.call(run, job), outcome)
             failed = builder.load(outcome)
-            alone = builder.icmp_signed("==", failed, WORD(-2))
+            alone = builder.icmp_signed("==", failed, WORD(_NOT_RUN))
             first = builder.select(alone, WORD(0), failed)
             again = builder.zext(builder.icmp_signed(">=", failed, WORD(0)), WORD)
             end = builder.select(alone, chunks, builder.add(failed, again))
