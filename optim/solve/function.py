@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from optim.runtime.arrays import real_array
 from optim.runtime.checks import count, number
+from optim.runtime.flat import FlatLayout
 from optim.runtime.tree import Tree, map_leaves
 
 from .bounds import BoundsLike, box
@@ -33,14 +34,10 @@ class Variables:
         places = self._tree.places(x0) if self._tree else [("x0", [x0], 0)]
         arrays = {name: real_array(nest[key], f"{name!r}") for name, nest, key in places}
         self.shapes = {name: array.shape for name, array in arrays.items()}
-        ends = np.cumsum([array.size for array in arrays.values()])
-        self._spans = {
-            name: slice(end - array.size, end)
-            for (name, array), end in zip(arrays.items(), ends, strict=True)
-        }
-        if not sum(array.size for array in arrays.values()):
+        self._layout = FlatLayout(self.shapes)
+        if not self._layout.size:
             raise ValueError("x0 has no variables")
-        self.start = np.concatenate([array.ravel() for array in arrays.values()], dtype=np.float64)
+        self.start = self._layout.join(arrays.values())
         if not np.isfinite(self.start).all():
             raise ValueError("x0 has entries that are NaN or infinite")
         self._shape = None if self._tree else self.shapes["x0"]
@@ -53,7 +50,7 @@ class Variables:
             return x
         if self._shape is not None:
             return x.reshape(self._shape)
-        return map_leaves(lambda name, _: x[self._spans[name]].reshape(self.shapes[name]), self._x0)
+        return map_leaves(lambda name, _: self._layout.part(x, name), self._x0)
 
     def flatten(self, gradient: Point) -> np.ndarray:
         fits = type(gradient) is np.ndarray and gradient.shape == self._shape
@@ -62,12 +59,17 @@ class Variables:
         parts = [gradient]
         if self._tree:
             parts = (self._tree.operands(self._x0, gradient) or [])[len(self.shapes) :]
-        for (name, shape), part in zip(self.shapes.items(), parts, strict=True):
-            array = real_array(part, f"the gradient of {name!r}")
-            if array.shape != shape and not array.size == math.prod(shape) == 1:
-                raise ValueError(f"the gradient of {name!r} has shape {array.shape}, not {shape}")
-            self._gradient[self._spans[name]].reshape(array.shape)[...] = array
-        return self._gradient
+        return self._layout.join_gradients(
+            map(_shaped, parts, self.shapes.values()), self._gradient
+        )
+
+
+def _shaped(gradient: object, shape: tuple[int, ...]) -> object:
+    """The gradient of a single variable may come in any shape."""
+    if math.prod(shape) != 1:
+        return gradient
+    array = real_array(gradient, "the gradient")
+    return array.reshape(shape) if array.size == 1 else array
 
 
 def one_number(value: object) -> float:
