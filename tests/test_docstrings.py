@@ -4,6 +4,7 @@ import doctest
 import importlib
 import inspect
 import re
+import typing
 
 import pytest
 from conftest import MODULES
@@ -100,6 +101,7 @@ def method_faults(owner, cls):
 def test_public_names_are_documented(name):
     module = load(name)
     things = {each: getattr(module, each) for each in module.__all__}
+    things = {each: thing for each, thing in things.items() if not typing.get_origin(thing)}
     found = [
         fault for each, thing in things.items() if callable(thing) for fault in faults(each, thing)
     ]

@@ -208,7 +208,14 @@ class BaseOptimizer(ABC):
         options: OptimizerOptions,
         tolerance: float = TOLERANCE,
     ) -> Iterator[Method]:
-        """This optimizer as the outer loop runs it, from the flat point `x`."""
+        """This optimizer as the outer loop runs it.
+
+        Args:
+            objective: What to minimise.
+            x: The flat starting point.
+            options: The annealing, the batch size and the seed.
+            tolerance: On the gradient.
+        """
         base = getattr(self, "learning_rate", 1.0)
 
         def rate(iteration: int) -> float:

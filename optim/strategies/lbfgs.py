@@ -117,7 +117,11 @@ class LBFGS(BaseOptimizer):
         }
 
     def load_state_dict(self, snapshot: snapshots.Snapshot) -> None:
-        """Resume from a copy of what `state_dict` returned."""
+        """Resume from a copy of a snapshot.
+
+        Args:
+            snapshot: What `state_dict` returned.
+        """
         snapshots.check_source(snapshot, type(self).__name__)
         loaded = LBFGS(**snapshot["settings"])
         if snapshot["memory"]:

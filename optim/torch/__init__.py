@@ -8,7 +8,8 @@ import torch
 from optim.strategies import rules
 from optim.strategies.settings import RuleSettings
 
-from .fused import Fused, Values
+from .engine import Values
+from .fused import Fused
 
 __all__ = [
     *("SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop"),

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from operator import attrgetter, is_
-from typing import TYPE_CHECKING
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -19,14 +19,24 @@ from optim.strategies.settings import RuleSettings, recipe_of
 
 from . import tensors
 
-if TYPE_CHECKING:
-    from .fused import Fused
+Values: TypeAlias = dict[str, Any]  # a parameter group, or one parameter's state
 
 _NOT_IN_A_RECIPE = {"params": None, "param_names": None, "lr": None}
 _gradient = attrgetter("grad")
 
 
-class TorchEngine(Engine["Fused"]):
+class Optimizer(Protocol):
+    """What the engine needs of `fused.Fused`."""
+
+    param_groups: list[Values]
+    state: dict[torch.Tensor, Values]
+
+    def _translate(self, group: Values) -> RuleSettings: ...
+    def _names(self, rule: RuleSettings) -> dict[str, str]: ...
+    def _skips_rows(self, rule: RuleSettings) -> bool: ...
+
+
+class TorchEngine(Engine[Optimizer]):
     def __init__(self, shard_group: "tensors.ProcessGroup | None") -> None:
         super().__init__()
         self._shard_group = shard_group
@@ -43,22 +53,22 @@ class TorchEngine(Engine["Fused"]):
         self._counts: dict[torch.Tensor, np.ndarray] = {}  # for rules where torch stores none
         self._watched: Operands | None = None
 
-    def _settings(self, source: "Fused") -> Sequence[Settings]:
+    def _settings(self, source: Optimizer) -> Sequence[Settings]:
         settings = [group | _NOT_IN_A_RECIPE for group in source.param_groups]
         for group in settings:
             if "betas" in group:  # a list or tensors can change in place
                 group["betas"] = tuple(map(float, group["betas"]))
         return settings
 
-    def _recipes(self, source: "Fused") -> list[Recipe]:
+    def _recipes(self, source: Optimizer) -> list[Recipe]:
         self._rules = list(map(source._translate, source.param_groups))
         return list(map(recipe_of, self._rules))
 
-    def _set_rates(self, source: "Fused") -> None:
+    def _set_rates(self, source: Optimizer) -> None:
         for i, group in enumerate(source.param_groups):
             self.groups.recipes[i].lr = number("lr", float(group["lr"]))
 
-    def _operands(self, source: "Fused") -> list[object] | None:
+    def _operands(self, source: Optimizer) -> list[object] | None:
         groups = source.param_groups
         if self._sizes != [len(group["params"]) for group in groups] or self._watched is None:
             return None
@@ -70,7 +80,7 @@ class TorchEngine(Engine["Fused"]):
             grads[i] = self._dense_or_rows(source, grads[i], self._keys[i].group)
         return params + grads
 
-    def _dense_or_rows(self, source: "Fused", grad: torch.Tensor | None, group: int) -> object:
+    def _dense_or_rows(self, source: Optimizer, grad: torch.Tensor | None, group: int) -> object:
         if grad is None or grad.layout == torch.strided:
             return grad
         if grad.is_sparse and grad.sparse_dim() == 1 and source._skips_rows(self._rules[group]):
@@ -78,7 +88,7 @@ class TorchEngine(Engine["Fused"]):
             return RowSparse(grad._indices()[0].numpy(), tensors.array_of(grad._values()))
         return grad.to_dense()
 
-    def _layout(self, source: "Fused") -> Layout:
+    def _layout(self, source: Optimizer) -> Layout:
         self._params, self._keys, self._sparse, self._watched = [], [], [], None
         self._sizes = [len(group["params"]) for group in source.param_groups]
         grads: list[object] = []
@@ -105,14 +115,14 @@ class TorchEngine(Engine["Fused"]):
             framework = framework._replace(combine=combine)
         return Layout(self._keys, [*self._params, *grads], framework)
 
-    def _stored_names(self, source: "Fused", group: int) -> dict[str, str]:
+    def _stored_names(self, source: Optimizer, group: int) -> dict[str, str]:
         """torch's name for each part of our state that it keeps. It keeps only named counters."""
         rule = self._rules[group]
         own = {name: name for name in known_names(rule.rule) if name not in COUNTERS}
         return own | source._names(rule)
 
     def _state_of(
-        self, source: "Fused", param: torch.Tensor, stored_as: dict[str, str], name: str
+        self, source: Optimizer, param: torch.Tensor, stored_as: dict[str, str], name: str
     ) -> State:
         theirs, state = source.state.get(param, {}), {}
         for ours, key in stored_as.items():
@@ -126,7 +136,7 @@ class TorchEngine(Engine["Fused"]):
             state["step"] = self._counts.get(param, np.array(1.0))
         return state
 
-    def _keep_state(self, source: "Fused", plan: Plan) -> None:
+    def _keep_state(self, source: Optimizer, plan: Plan) -> None:
         stored_as = [self._stored_names(source, group) for group in range(len(self._rules))]
         for i, entry in plan.entries.items():
             param, key = self._params[i], self._keys[i]
@@ -141,7 +151,7 @@ class TorchEngine(Engine["Fused"]):
             self._keys[i] = key._replace(state=entry.state)
         self._watched = None
 
-    def _finish(self, source: "Fused", plan: Plan, operands: list[object]) -> None:
+    def _finish(self, source: Optimizer, plan: Plan, operands: list[object]) -> None:
         pairs = zip(self._params, operands[len(self._params) :], strict=True)
         torch.autograd.graph.increment_version([param for param, g in pairs if g is not None])
         for i in self._sparse:
@@ -154,7 +164,7 @@ class TorchEngine(Engine["Fused"]):
             self._watched = Operands(values, expected, tensors.framework().reader)
 
 
-def _values(source: "Fused") -> list[object]:
+def _values(source: Optimizer) -> list[object]:
     return [value for state in source.state.values() for value in state.values()]
 
 

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
 
 import torch
 
@@ -12,10 +11,10 @@ from optim.strategies import rules
 from optim.strategies.settings import RuleSettings, keywords_section
 
 from . import hooks, tensors
-from .engine import TorchEngine
+from .engine import TorchEngine, Values
 
 # A parameter group, a state dict or a rule's keywords. torch leaves their values untyped too.
-Values: TypeAlias = dict[str, Any]
+
 
 _TORCH_HAS_ITS_OWN = ("learning_rate", "weight_decay", "lr_scale", "groups")
 EXTRAS: Values = {
