@@ -69,15 +69,15 @@ class LinearObjective(DataObjective):
         return Batches(self._model(x, 1), kernels.add_rows, kernels.epoch)
 
     def lazy_sgd(self, x: np.ndarray, order: np.ndarray, size: int, lr: float) -> float | None:
-        data, kept = self.dataset, 1 - lr * self.penalty.l2
-        if kept < _LEAST_SHRINK:
+        data, decay = self.dataset, 1 - lr * self.penalty.l2
+        if decay < _LEAST_SHRINK:
             return None
-        shrinks = kept, lr * self.penalty.l1
+        threshold = lr * self.penalty.l1
         run, model = stochastic_kernels(self.outputs == 1).lazy_sgd, self._model(x, size)
         rate, paid = lr * data.rows / data.total_weight, np.zeros(data.width)
         batch_entries = size * self.outputs * (data.entries + 1) / data.rows
         step = size * work.items_to_a_call(_LAZY_NANOSECONDS * batch_entries)
         return sum(
-            run(model, order[low : low + step], size, rate, shrinks, paid)
+            run(model, order[low : low + step], size, rate, decay, threshold, paid)
             for low in range(0, len(order), step)
         )

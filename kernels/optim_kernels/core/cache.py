@@ -68,9 +68,11 @@ class KernelCache(caching.NullCache):
 
     def _path(self, signature: Any, codegen: Any) -> Path | None:
         folder = _folder()
+        if folder is None:
+            return None
         versions = (sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK)
         key = repr((self._name, str(signature), codegen.magic_tuple(), versions))
-        return folder and folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
+        return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         path = self._path(signature, context.codegen())

@@ -113,9 +113,10 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def as_bits(typing: Any, value: Any) -> Any:
-    return types.int64(types.float64), lambda _, builder, __, values: builder.bitcast(
-        values[0], WORD
-    )
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], WORD)
+
+    return types.int64(types.float64), generate
 
 
 @intrinsic

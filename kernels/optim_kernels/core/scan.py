@@ -5,7 +5,7 @@ from typing import Any
 from .jit import SUMS, helper, kernel
 from .team import shared
 
-_PIECE = 1 << 16
+_PIECE = 1 << 16  # values that a thread takes at once, which is worth the handing over
 
 
 def count_pieces(length: int) -> int:

@@ -39,9 +39,10 @@ def advance(solution: Any, residual: Any, length: float, v: Any, product: Any) -
 
 
 @kernel(**SUMS)
-def blend(v: Any, kept: float, other: Any) -> None:
+def next_direction(v: Any, beta: float, preconditioned: Any) -> None:
+    """The next search direction of conjugate gradients, in place of the last."""
     for j in range(len(v)):
-        v[j] = other[j] + kept * v[j]
+        v[j] = preconditioned[j] + beta * v[j]
 
 
 @kernel(**SUMS)

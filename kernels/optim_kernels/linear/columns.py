@@ -9,6 +9,8 @@ from optim_kernels.core.team import shared
 
 from .rows import entry, span
 
+LEFT_OUT, SPARSE, DENSE = range(3)  # the kinds of column in a copy
+
 
 class Columns(NamedTuple):
     """Column j lies from `starts[j]` to `stops[j]`.
@@ -42,16 +44,17 @@ def _copy(part: int, X: Any, cuts: Any, wanted: Any, cursors: Any, out: Any) -> 
     (kinds, listed), (rows, values) = wanted, out
     cursors, spare = cursors[part], len(rows) - 1 - part
     for i in range(cuts[part], cuts[part + 1]):
-        for k in range(*((uint64(0), uint64(len(listed))) if len(listed) else span(X, i))):
+        start, stop = (uint64(0), uint64(len(listed))) if len(listed) else span(X, i)
+        for k in range(start, stop):
             j, value = entry(X, i, uint64(listed[k]) if len(listed) else k)
             if kinds[j] != LEFT_OUT and value != 0:
+                # A dense column's row numbers go to a spare cell, which saves a branch.
                 is_sparse, at = kinds[j] == SPARSE, int64(cursors[j])
                 rows[uint64(at if is_sparse else spare)] = i
                 values[uint64(at if is_sparse else at + i)] = value
-                cursors[j] = at + is_sparse
+                cursors[j] = at + 1 if is_sparse else at
 
 
-LEFT_OUT, SPARSE, DENSE = range(3)
 _count_parts, _copy_parts = shared(_count), shared(_copy)
 
 

@@ -116,5 +116,5 @@ def elastic_net_gaps(w: Any, slopes: Any, rounding: Any, l1: float, l2: float) -
         gap += l1 * abs(w[j]) - within * w[j] + (beyond * beyond / (2 * l2) if beyond else 0.0)
         surplus += l1 * abs(w[j]) + (0.5 * l2 * w[j] - v) * w[j]
         product += v * w[j]
-        largest = max(largest, abs(v)) if v == v else math.inf
+        largest = max(largest, abs(v)) if not math.isnan(v) else math.inf
     return gap, surplus, product, largest

@@ -17,8 +17,11 @@ def _add_outer_products(part: int, X: Any, h: Any, cuts: Any, sums: Any) -> None
     total = sums[part]
     last = total[-1]
     for i in range(cuts[part], cuts[part + 1]):
+        last[-1] += 0.5 * h[i]
+        if not h[i] > 0:
+            continue
         start, stop = span(X, i)
-        for a in range(start, stop if h[i] > 0 else start):
+        for a in range(start, stop):
             j, value = entry(X, i, a)
             row, scaled = total[j], h[i] * value
             last[j] += scaled
@@ -26,7 +29,6 @@ def _add_outer_products(part: int, X: Any, h: Any, cuts: Any, sums: Any) -> None
             for b in range(a + uint64(1), stop):
                 column, other = entry(X, i, b)
                 row[column] += scaled * other
-        last[-1] += 0.5 * h[i]
 
 
 _outer_product_parts = shared(_add_outer_products, fastmath={"contract"})
@@ -41,8 +43,9 @@ def add_half_gram(X: Any, h: Any, cuts: Any, sums: Any, team: int) -> None:
 @helper(forceinline=True)
 def _expand_row(X: Any, i: int, factor: float, line: Any) -> None:
     start, stop = span(X, i)
-    for column in range(len(line) if int64(stop - start) < len(line) - 1 else 0):
-        line[column] = 0.0
+    if int64(stop - start) < len(line) - 1:  # a full row overwrites every cell
+        for column in range(len(line)):
+            line[column] = 0.0
     for k in range(start, stop):
         j, value = entry(X, i, k)
         line[j] = factor * value
@@ -78,8 +81,8 @@ def _add_tiles(block: Any, rows: int, total: Any) -> None:
 
 @inlined
 def _load_four(array: Any, at: int, step: int) -> Any:
-    first = lanes.load(array, at), lanes.load(array, at + step)
-    return first[0], first[1], lanes.load(array, at + 2 * step), lanes.load(array, at + 3 * step)
+    a, b = lanes.load(array, at), lanes.load(array, at + step)
+    return a, b, lanes.load(array, at + 2 * step), lanes.load(array, at + 3 * step)
 
 
 def _add_blocks(part: int, X: Any, h: Any, side: int, cuts: Any, blocks: Any, sums: Any) -> None:

@@ -32,7 +32,8 @@ def _is_centred(X: Any) -> bool:
 
 
 def _stored(X: Any) -> Any:
-    return X[0] if _is_centred(X) else X
+    """The Numba type of the matrix itself."""
+    return X.types[Centred._fields.index("matrix")] if _is_centred(X) else X
 
 
 def is_dense(X: Any) -> bool:
@@ -77,7 +78,7 @@ def entry(X: Any, i: Any, k: Any) -> Any:
 
 @inlined
 def _csr_span(X: Any, i: Any) -> Any:
-    starts = X[2]
+    _, _, starts = X
     return uint64(starts[uint64(i)]), uint64(starts[uint64(i + 1)])
 
 

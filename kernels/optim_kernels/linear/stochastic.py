@@ -27,7 +27,7 @@ def _prefetch_row(X: Any, i: Any) -> Any:
 
     def sparse(X: Any, i: int) -> None:
         values, indices, starts = X
-        for k in range(starts[i], starts[i + 1], 8):
+        for k in range(starts[i], starts[i + 1], _CACHE_LINE // 8):  # of float64s
             prefetch(values.ctypes.data + k * values.itemsize)
             prefetch(indices.ctypes.data + k * indices.itemsize)
 
@@ -66,9 +66,8 @@ def stochastic_kernels(single: bool) -> Kernels:
                 for k in range(*span(X, i)):
                     j, value = entry(X, i, k)
                     total += value * column[int64(j) * outputs]
-            z[c] = scale * total + (
-                column[features * outputs] if len(w) > features * outputs else 0
-            )
+            intercept = column[features * outputs] if len(w) > features * outputs else 0
+            z[c] = scale * total + intercept
         return from_bits(call(model.stage, (model.job, i, 1, z.ctypes.data)))
 
     @helper(variant=single, forceinline=True, **SUMS)
@@ -103,15 +102,16 @@ def stochastic_kernels(single: bool) -> Kernels:
         paid[j] = owed
 
     @kernel(variant=single)
-    def lazy_sgd(model: Any, order: Any, size: int, rate: float, shrinks: Any, paid: Any) -> float:
+    def lazy_sgd(
+        model: Any, order: Any, size: int, rate: float, decay: float, threshold: float, paid: Any
+    ) -> float:
         """Plain SGD at the cost of the non-zeros, with the same result as a dense step.
 
-        L2 shrinks a factor that all weights share. L1 adds to a threshold that is `owed`, and a
-        feature pays what it owes when a row next touches it. `scores` has room for a batch.
+        L2 multiplies a factor that all weights share by `decay`. L1 adds `threshold` to what is
+        `owed`, which a feature pays when a row next touches it. `scores` has room for a batch.
         """
         X, w, scores = model.matrix, model.weights, model.scores
         features, outputs, stride = model.features, model.outputs, model.stride
-        kept, threshold = shrinks
         scale, owed, losses = 1.0, 0.0, 0.0
         for low in range(0, len(order), size):
             rows = min(size, len(order) - low)
@@ -122,15 +122,16 @@ def stochastic_kernels(single: bool) -> Kernels:
                     for k in range(*span(X, i)):
                         catch_up(w, int64(entry(X, i, k)[0]), outputs, owed, paid)
                 losses += slopes_of_row(model, i, scale, scores[r * stride :])
-            scale *= kept
+            scale *= decay
             owed += threshold / scale
             for r in range(rows):
                 step = -rate / rows
                 add_row(model, order[low + r], scores[r * stride :], step / scale, step, w)
             if scale < _LEAST_SCALE or low + size >= len(order):
-                for j in range(features if threshold > 0 else 0):
-                    catch_up(w, j, outputs, owed, paid)
-                    paid[j] = 0.0
+                if threshold > 0:
+                    for j in range(features):
+                        catch_up(w, j, outputs, owed, paid)
+                        paid[j] = 0.0
                 for j in range(features * outputs):
                     w[j] *= scale
                 scale, owed = 1.0, 0.0

@@ -10,9 +10,9 @@ from optim_kernels.core.team import shared
 from .products import backward, backward_lanes, forward, forward_lanes
 from .stages import job_at
 
-# Which halves of the pass to run.
+# Flags for the halves of the pass to run. With SQUARES, the product back squares the entries.
 FORWARD, BACKWARD, SQUARES = 1, 2, 4
-SPARE_ROWS = 3
+SPARE_ROWS = 3  # after a block's scores, since dense rows go four at a time
 
 
 @functools.cache
@@ -79,12 +79,13 @@ def sweeper(single: bool) -> Any:
         record.work = work.ctypes.data
         outputs, stride = (1, 1) if single else (record.outputs, record.stride)
         features = len(x) // outputs
-        for j in range(features if halves & FORWARD else 0):
-            if single:
-                w[j] = x[j]
-            else:
-                for k in range(outputs):
-                    w[j * stride + k] = x[j * outputs + k]
+        if halves & FORWARD:
+            for j in range(features):
+                if single:
+                    w[j] = x[j]
+                else:
+                    for k in range(outputs):
+                        w[j * stride + k] = x[j * outputs + k]
         each_part(team, len(sums), (X, w, (stage, job, stride, halves), cuts, scores, sums))
         loss = 0.0
         for part in range(len(sums)):

@@ -62,5 +62,5 @@ def conjugate_gradients(
             break
         if products >= budget:
             return Solution(step, residual, math.inf, products)
-        vectors.blend(v, size / old_size, z)
+        vectors.next_direction(v, size / old_size, z)
     return Solution(step, residual, decrease, products)
