@@ -23,6 +23,11 @@ def row_weights(part: Dataset) -> np.ndarray | None:
     return part.sample_weight if len(part.sample_weight) else None
 
 
+def counted_rows(part: Dataset) -> np.ndarray | slice:
+    """An index of the rows whose weight is not zero."""
+    return part.sample_weight > 0 if len(part.sample_weight) else slice(None)
+
+
 def labels_of(part: Dataset) -> np.ndarray:
     if part.y is None or part.y.ndim != 1:
         raise ValueError("y must have one label for each row")

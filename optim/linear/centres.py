@@ -15,7 +15,7 @@ from .columns import Matrix, column_blocks
 
 _NEAR = 1e-3  # values that differ by less than this share have three digits in common
 _SAMPLED_PAIRS = 4  # of rows; two must be near, so that a few missing values do not matter
-_SMALL = 2.0  # a checkpoint's format leaves such a column as it is
+_SMALL = 2.0  # a checkpoint's format leaves a column of this size or less uncentred
 
 
 class Centres(NamedTuple):

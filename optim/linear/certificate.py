@@ -77,12 +77,13 @@ def certify(problem: Problem, point: Point, step: Step, goal: float) -> Certific
         gap = gap_within(np.zeros(problem.penalised))
         if with_sizes and (gap > goal or is_rounded):
             gap = gap_within(slack[weights])
-            gap = math.inf if gap <= goal and not hides_nothing() else gap
+            if gap <= goal and not hides_nothing():
+                gap = math.inf
         # Under an intercept the slopes must sum to zero. A saturated class's never quite do.
-        allowed = slack[intercepts] + _NO_SLOPE * goal * problem.loss.classifies
+        allowed = slack[intercepts] + (_NO_SLOPE * goal if problem.loss.classifies else 0.0)
         if (abs(slopes[intercepts]) <= allowed).all():
             best = min(best, gap)
-        can_improve = dual.gap <= goal and (gap <= goal or support or not with_sizes)
+        can_improve = dual.gap <= goal and (gap <= goal or support is not None or not with_sizes)
         if best <= goal or not can_improve or correction == _MOST_CORRECTIONS:
             break
         left = slopes + problem.on_weights(penalty.l2) * np.sum(steps, axis=0)
@@ -96,12 +97,13 @@ def certify(problem: Problem, point: Point, step: Step, goal: float) -> Certific
 
 def _hides_nothing(problem: Problem, point: Point, support: Support | None) -> bool:
     """A slope the size of rounding is harmless, unless it is along a direction that was missed."""
-    null = support and support.factor().null_space()
-    if not (support and null):
+    if support is None:
         return True
-    return dependence.is_exact(
-        problem, point, null._replace(variables=support.variables[null.variables])
-    )
+    null = support.factor().null_space()
+    if null is None:
+        return True
+    null = null._replace(variables=support.variables[null.variables])
+    return dependence.is_exact(problem, point, null)
 
 
 def _may_be_rounding(problem: Problem, point: Point, step: Step, goal: float) -> bool:

@@ -37,7 +37,8 @@ def used_columns(dataset: Dataset) -> tuple[Dataset, np.ndarray | slice]:
         return dataset, slice(None)
     X, used = dataset.X, np.zeros(dataset.width, bool)
     indices = X.indices[: dataset.entries]
-    used[indices] = used[0] = True
+    used[indices] = True
+    used[0] = True  # so that one column is left even of an empty matrix
     columns = np.flatnonzero(used)
     if len(columns) > _MOST_USED * dataset.width:
         return dataset, slice(None)
@@ -80,7 +81,9 @@ def sampled_rows(
 
 
 def _places(part: Dataset, columns: np.ndarray) -> np.ndarray:
-    places = np.full(part.width if part.is_sparse else 0, -1)
-    if part.is_sparse:
-        places[columns] = np.arange(len(columns))
+    """Each column's place in `columns`, or -1. Only a sparse matrix needs them."""
+    if not part.is_sparse:
+        return np.empty(0, np.int64)
+    places = np.full(part.width, -1)
+    places[columns] = np.arange(len(columns))
     return places

@@ -16,8 +16,8 @@ _ROUND = 30_000_000  # a round trip to the workers of a cluster
 _BLAS, _SCATTER = 0.015, 0.35  # a multiplication
 NARROW_SIDE = 200  # up to which our own product of the data with itself beats BLAS
 MAX_SIDE = 4096  # of a Hessian that is held in memory
-_SMALL_MATRIX = 1 << 20  # numbers
-_LAST_RESORT = 10.0  # times its cost
+_SMALL_MATRIX = 1 << 20  # numbers, or 8 MB, which any fit may take
+_LAST_RESORT = 10.0  # times its time, for a matrix that takes much memory
 
 
 class Shape(NamedTuple):
@@ -42,9 +42,8 @@ def _overhead(shape: Shape, numbers: float) -> float:
 def product(shape: Shape) -> float:
     """A product with the Hessian."""
     lanes = 1 if shape.outputs == 1 else 1.2 * math.ceil(shape.outputs / 8)
-    sweep = (
-        0.5 if shape.is_sparse else 0.15
-    ) * shape.entries * lanes + 2 * shape.rows * shape.outputs
+    each_entry = 0.5 if shape.is_sparse else 0.15
+    sweep = each_entry * shape.entries * lanes + 2 * shape.rows * shape.outputs
     return sweep + _overhead(shape, shape.side * shape.outputs)
 
 
@@ -68,7 +67,7 @@ def _factors(shape: Shape, side: int, count: int) -> float:
     return count * (_CALL + _BLAS * side**3 / 3) + _overhead(shape, numbers)
 
 
-def _reluctance(shape: Shape, numbers: float) -> float:
+def _memory_surcharge(shape: Shape, numbers: float) -> float:
     """A matrix that is large beside the data is a last resort."""
     return 1.0 if numbers <= max(_SMALL_MATRIX, shape.entries / 4) else _LAST_RESORT
 
@@ -77,7 +76,7 @@ def class_blocks(shape: Shape) -> float:
     """Forming and factoring one block of the Hessian for each output."""
     gram = _by_blas(shape, 1) if prefers_blas(shape) else _by_scatter(shape)
     time = shape.outputs * gram + _factors(shape, shape.side, shape.outputs)
-    return time * _reluctance(shape, shape.outputs * shape.side**2)
+    return time * _memory_surcharge(shape, shape.outputs * shape.side**2)
 
 
 def hessian(shape: Shape) -> float:
@@ -85,7 +84,9 @@ def hessian(shape: Shape) -> float:
     if shape.outputs == 1:
         return class_blocks(shape)
     side = shape.side * shape.outputs
-    return (_by_blas(shape, shape.outputs) + _factors(shape, side, 1)) * _reluctance(shape, side**2)
+    return (_by_blas(shape, shape.outputs) + _factors(shape, side, 1)) * _memory_surcharge(
+        shape, side**2
+    )
 
 
 def working_hessian(shape: Shape, weights: int) -> float:
@@ -93,8 +94,9 @@ def working_hessian(shape: Shape, weights: int) -> float:
     if weights > MAX_SIDE:
         return math.inf
     products = min(shape.outputs, 2) * weights * shape.rows * (2 + _BLAS * weights / 2)
-    time = products + shape.entries * shape.is_sparse + 4 * _BLAS * weights**3 + 20 * weights**2
-    return (time + _overhead(shape, weights**2)) * _reluctance(shape, weights**2 / 4)
+    gathering = shape.entries if shape.is_sparse else 0
+    time = products + gathering + 4 * _BLAS * weights**3 + 20 * weights**2
+    return (time + _overhead(shape, weights**2)) * _memory_surcharge(shape, weights**2 / 4)
 
 
 def column_sweep(shape: Shape, entries: np.ndarray) -> float:

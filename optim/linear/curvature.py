@@ -17,6 +17,7 @@ from .gram import self_product, stacked_gram, weighted_gram
 from .sweeps import Sweeps
 
 EPSILON = 2.0**-53  # the largest relative error of rounding to float64
+SATURATED = 1e-6  # a row with less curvature has no loss left to gain, and no longer shapes a fit
 
 
 def summing_error(terms: float) -> float:
@@ -37,6 +38,13 @@ class Dual(NamedTuple):
     rounding: np.ndarray  # what rounding may do to sums of those sizes
 
 
+class RowArrays(NamedTuple):
+    """What a loss's stage leaves for later sweeps, flat as in `stages.JOB`."""
+
+    curvatures: np.ndarray
+    anchors: np.ndarray  # each row's score, or under softmax its likeliest class
+
+
 class Curvature:
     """The second derivatives of the rows' losses at one point, for `size` variables.
 
@@ -47,8 +55,9 @@ class Curvature:
         self._dual_stage = dual_stage
         self._rows, self._size, self._memory = rows, size, rows.lend()
         count = rows.dataset.rows
-        self.arrays = self._memory[count:], self._memory[:count]  # as in `stages.JOB`
-        self.of_rows = self.arrays[0].reshape(count, -1)  # only valid while this object lives
+        # These views are only valid while this object lives.
+        self.arrays = RowArrays(self._memory[count:], self._memory[:count])
+        self.of_rows = self.arrays.curvatures.reshape(count, -1)
 
     def __del__(self) -> None:
         self._rows.spare.append(self._memory)
@@ -58,7 +67,8 @@ class Curvature:
         return self._rows.run(v, stage, FORWARD | BACKWARD, *self.arrays)[1]
 
     def _column_sums(self, factors: np.ndarray, squares: bool) -> np.ndarray:
-        stage, halves = stages.address(stages.take_from_work), BACKWARD | SQUARES * squares
+        stage = stages.address(stages.take_from_work)
+        halves = BACKWARD | SQUARES if squares else BACKWARD
         return self._rows.run(np.empty(self._size), stage, halves, scratch=factors.reshape(-1))[1]
 
     @functools.cached_property
@@ -68,8 +78,10 @@ class Curvature:
 
     def moments(self, means: bool) -> tuple[np.ndarray, np.ndarray]:
         """The Hessian's diagonal, and if `means` each weight's entry with its intercept."""
-        own = self._own
-        return self._column_sums(own, True), self._column_sums(own, False) if means else NOTHING
+        return self.diagonal(), self._column_sums(self._own, squares=False) if means else NOTHING
+
+    def diagonal(self) -> np.ndarray:
+        return self._column_sums(self._own, squares=True)
 
     def intercept_block(self) -> np.ndarray:
         return self.of_rows.sum(keepdims=True)
@@ -82,7 +94,7 @@ class Curvature:
         )
 
     def hessian(self) -> np.ndarray:
-        whole = weighted_gram(self._rows.dataset, self._rows.matrix, self.arrays[0])
+        whole = weighted_gram(self._rows.dataset, self._rows.matrix, self.arrays.curvatures)
         return whole[: self._size, : self._size]
 
     def hessian_of(self, chosen: np.ndarray) -> np.ndarray:
@@ -153,13 +165,13 @@ class Curvature:
             own, parts = values[:, outputs == k], directions[:, outputs == k]
             changes[k], sizes[k] = inner(own, parts), inner(abs(own), abs(parts))
         if count > 1:  # only the differences from the likeliest class matter
-            likeliest = self.arrays[1][rows].astype(np.intp), np.arange(len(rows))
+            likeliest = self.arrays.anchors[rows].astype(np.intp), np.arange(len(rows))
             changes, sizes = changes - changes[likeliest], sizes + sizes[likeliest]
         h = np.where(self._is_saturated(least, rows), 0.0, self.of_rows[rows]).T
         as_found, as_cleaned = np.split((abs(changes) > share * sizes)[..., :-1], 2, axis=-1)
         is_moved = as_found & as_cleaned & (h[..., None] > 0)
-        squares = [float((h * each[..., -1] ** 2).sum()) for each in (changes, sizes)]
-        return int(is_moved.sum()), squares[0], squares[1]
+        change, size = (float((h * each[..., -1] ** 2).sum()) for each in (changes, sizes))
+        return int(is_moved.sum()), change, size
 
     def _is_saturated(self, least: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         weights = self._rows.dataset.sample_weight
@@ -187,7 +199,7 @@ class SoftmaxCurvature(Curvature):
     @functools.cached_property
     def _own(self) -> np.ndarray:
         own = np.empty(self.of_rows.shape)
-        stages.softmax_diagonals(self.of_rows, self.arrays[1], own)
+        stages.softmax_diagonals(self.of_rows, self.arrays.anchors, own)
         return own
 
     def _shared(self, rows: np.ndarray | slice) -> np.ndarray:

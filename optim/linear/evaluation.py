@@ -1,21 +1,21 @@
 """How well a model predicts: on a test set, or by cross-validation."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import cast
 
 import numpy as np
 
 from optim.data.dataset import Dataset
-from optim.data.labels import labels_of, mean_label
+from optim.data.labels import counted_rows, labels_of, mean_label
 
 from .model import LinearModel
 
-Tally = Counter[Any]  # by pairs of labels, or by the names of sums
+Tally = Counter[Hashable]  # by pairs of labels, or by the names of sums
 
 
 def _tally_part(part: Dataset, model: LinearModel) -> Tally:
-    counted = part.sample_weight > 0 if len(part.sample_weight) else slice(None)
+    counted = counted_rows(part)
     truth, guess = labels_of(part)[counted], model.predict(part)[counted]
     if (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
         raise ValueError(
@@ -40,18 +40,19 @@ def metrics(counts: Tally, classes: np.ndarray | None) -> dict[str, float]:
         return {"RMSE": (counts["squared"] / rows) ** 0.5, "MAE": counts["absolute"] / rows}
     true: Tally = Counter()
     predicted: Tally = Counter()
-    for (truth, guess), count in counts.items():
+    pairs = cast(Counter[tuple[Hashable, Hashable]], counts)
+    for (truth, guess), count in pairs.items():
         true[truth] += count
         predicted[guess] += count
     scored = classes[1:].tolist() if len(classes) == 2 else list(true | predicted)
 
-    def mean(of: Callable[[object], float]) -> float:
+    def mean(of: Callable[[Hashable], float]) -> float:
         return float(np.mean([counts[c, c] / of(c) if of(c) else 0.0 for c in scored]))
 
     return {
         "accuracy": sum(counts[c, c] for c in true) / true.total(),
-        "precision": mean(predicted.__getitem__),
-        "recall": mean(true.__getitem__),
+        "precision": mean(lambda c: predicted[c]),
+        "recall": mean(lambda c: true[c]),
         "F1": mean(lambda c: (true[c] + predicted[c]) / 2),
     }
 
@@ -68,7 +69,9 @@ def score(dataset: Dataset, model: LinearModel) -> float:
     """The accuracy, or R²."""
     mean = mean_label(dataset) if model.classes is None else 0.0
     missed, possible = np.sum(dataset.gather(_misses, model, mean), axis=0)
-    return float(1 - missed / possible if possible else not missed)
+    if not possible:  # the labels are all the same
+        return 0.0 if missed else 1.0
+    return float(1 - missed / possible)
 
 
 def _fold(part: Dataset, fold: int, folds: int, seed: int, held_out: bool) -> Dataset:

@@ -22,6 +22,7 @@ _PRODUCT_ERROR = 3e-14  # relative, of a sum over the rows
 _NOISE = 1e-7  # a smaller part of a null direction is the rounding of the matrix
 _MOST_PASSES = 5  # each gains 8 digits, or corrects the directions for the next
 _PANEL, _SINGLE_PANEL = 96, 400  # rows to a call of the kernel; BLAS does the rest
+_FEW_PRODUCTS = 1 << 22  # which NumPy's own loop does in about a time slice of the scheduler
 
 
 class NullSpace(NamedTuple):
@@ -71,7 +72,7 @@ class Factor:
     """The upper triangle of `R`, with R' R the matrix once it is scaled and put in `order`.
 
     `matrix` is overwritten. `times` multiplies by it without its rounding; with none, the doubtful
-    directions count as null, and unless `is_careful` so do those in which `matrix` shows no
+    directions count as null, and unless `checks_null` so do those in which `matrix` shows no
     curvature at all. The last `len(R) - rank` directions are null, and get the curvature
     `null_pivot`, so that a slope along one gives a long step but a finite one.
     """
@@ -81,24 +82,19 @@ class Factor:
         matrix: np.ndarray,
         times: Linear | None = None,
         null_pivot: float = _TRUSTED_PIVOT,
-        is_careful: bool = True,
+        checks_null: bool = True,
     ) -> None:
         size, self._times = len(matrix), times
         self._null_mix: np.ndarray | None = None
-        self.R, self.scale, self.order = (
-            np.ascontiguousarray(matrix),
-            np.empty(size),
-            np.arange(size),
-        )
+        self.R = np.ascontiguousarray(matrix)
+        self.scale, self.order = np.empty(size), np.arange(size)
         require_finite(triangles.scale_to_unit_diagonal(self.R, self.scale))
         self.rank, left = _eliminate(self.R, self.order, 0, _TRUSTED_PIVOT)
         trusted = self.rank
-        if (
-            times
-            and trusted < size
-            and (left > _VISIBLE_PIVOT or (is_careful and not self._is_rest_null(times)))
-        ):
-            self._measure_rest(times)
+        if times is not None and trusted < size:
+            is_curved = left > _VISIBLE_PIVOT or (checks_null and not self._is_rest_null(times))
+            if is_curved:
+                self._measure_rest(times)
         self._trusted, self.is_refined = trusted, self.rank > trusted
         self._null_pivot = null_pivot
         self._null_basis: tuple[np.ndarray, Factor] | None = None
@@ -143,7 +139,7 @@ class Factor:
         if self.rank == size:
             return None
         if self._null_mix is None and self._times:
-            self._is_rest_null(self._times)
+            self._is_rest_null(self._times)  # which keeps the mix that it has refined
         mix = self._irregular_mix() if self._null_mix is None else self._null_mix
         basis = self._directions(np.eye(size - self.rank))
         cleaned = basis * (abs(basis) >= _NOISE * abs(basis).max(axis=1, keepdims=True))
@@ -159,7 +155,7 @@ class Factor:
             self.R[rank:, rank:] = (curvature + curvature.T) / 2 - inner(explained, explained)
             doubt, null = _floors(directions, curvature)
             doubt = max(doubt, _TRUSTED_PIVOT * curvature.diagonal().max())
-            self.rank = _eliminate(self.R, self.order, rank, max(doubt, null))[0]
+            self.rank, _ = _eliminate(self.R, self.order, rank, max(doubt, null))
             if self.rank == size or doubt <= null:
                 return
 
@@ -210,4 +206,4 @@ def _floors(directions: np.ndarray, curvature: np.ndarray) -> tuple[float, float
 
 def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The inner products of the rows. A small job must not wait for BLAS's threads."""
-    return np.einsum("ik,jk->ij", a, b) if a.size * len(b) < 1 << 22 else a @ b.T
+    return np.einsum("ik,jk->ij", a, b) if a.size * len(b) < _FEW_PRODUCTS else a @ b.T

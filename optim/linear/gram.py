@@ -11,19 +11,16 @@ import numpy as np
 from optim.data.dataset import Dataset, read_only
 from optim.runtime import threads, work
 from optim.runtime.arrays import zeros
-from optim_kernels.core.lanes import LANES
 from optim_kernels.linear import gram
 from optim_kernels.step.storage import FLOAT64
 
 from .columns import Matrix, rows_to_a_block
 from .costs import NARROW_SIDE, Shape, prefers_blas
-from .sweeps import row_cuts
+from .sweeps import row_cuts, whole_lanes
 
 _NARROW_NUMBERS, _LEAST_NARROW_ROWS = 4096, 32  # in a block of rows, to stay in the first cache
-_TILE_NANOSECONDS, _SCATTER_NANOSECONDS = (
-    1 / 3,
-    16,
-)  # for an entry: with 16 others, and with its row
+_TILE_NANOSECONDS = 1 / 3  # to multiply an entry by 16 others
+_SCATTER_NANOSECONDS = 16  # to multiply an entry by its sparse row
 _SUMS_OVERHEAD = 4  # each part clears and adds a matrix, so sharing pays later than usual
 _CACHED_SUMS, _MOST_PARTS = 1 << 16, 8  # more parts balance the threads, while their sums are small
 _SMALL_PRODUCT = 1 << 26  # multiplications, which take about as long as a time slice
@@ -34,9 +31,8 @@ def weighted_gram(data: Dataset, matrix: Matrix, h: np.ndarray) -> np.ndarray:
     side, as_dense = data.width + 1, prefers_blas(Shape.of(data, 1))
     if as_dense and side > NARROW_SIDE:
         return stacked_gram(data, matrix, np.flatnonzero(h > 0), lambda i: np.sqrt(h[i, None]), 1)
-    time = data.entries * (
-        _TILE_NANOSECONDS * (side // 16 + 1) if as_dense else _SCATTER_NANOSECONDS
-    )
+    each_entry = _TILE_NANOSECONDS * (side // 16 + 1) if as_dense else _SCATTER_NANOSECONDS
+    time = data.entries * each_entry
     parts, team, h = 1, 0, read_only(np.ascontiguousarray(h))
     if work.is_worth_sharing(time / _SUMS_OVERHEAD):
         parts = max(threads.get_num_threads(), min(_CACHED_SUMS // side**2, _MOST_PARTS))
@@ -54,7 +50,7 @@ def weighted_gram(data: Dataset, matrix: Matrix, h: np.ndarray) -> np.ndarray:
 def _narrow_gram(
     matrix: Matrix, h: np.ndarray, side: int, calls: list[np.ndarray], team: int
 ) -> np.ndarray:
-    total, padded, parts = np.zeros((side, side)), side + -side % LANES, len(calls[0]) - 1
+    total, padded, parts = np.zeros((side, side)), whole_lanes(side), len(calls[0]) - 1
     blocks = zeros((parts, max(_NARROW_NUMBERS // padded, _LEAST_NARROW_ROWS), padded), FLOAT64)
     for cuts in calls:
         gram.narrow_gram(matrix, h, cuts, blocks, np.zeros((parts, padded, padded)), total, team)

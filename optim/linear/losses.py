@@ -14,11 +14,11 @@ from optim_kernels import losses as formulas
 from optim_kernels.core.elementary import LEAST_EXPONENT
 from optim_kernels.linear import duals, stages
 
+from .curvature import EPSILON
 from .objective import LinearObjective
 
 LOSSES: dict[str, type["Loss"]] = {}
 _NO_SHARE = np.exp(1.25 * LEAST_EXPONENT)  # stands for a mean of 0, as the kernels round it to that
-_LEAST_REST = 2.0**-53  # of a share that has been rounded to 1
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,8 @@ class Logistic(Loss):
         return np.reciprocal(odds, out=odds).T
 
     def score_for(self, mean: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(mean, _NO_SHARE) / np.maximum(1 - mean, _LEAST_REST))
+        rest = np.maximum(1 - mean, EPSILON)  # the share may have been rounded to 1
+        return np.log(np.maximum(mean, _NO_SHARE) / rest)
 
 
 @dataclass(frozen=True)

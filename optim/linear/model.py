@@ -10,7 +10,7 @@ from .columns import used_columns
 from .losses import Loss, log_softmax
 from .sweeps import scores
 
-_MOSTLY_EMPTY = 4  # columns to an entry
+_MOSTLY_EMPTY = 4  # columns to an entry; with fewer, one pass is not worth the renumbering
 
 
 @dataclass
@@ -26,9 +26,7 @@ class LinearModel:
         if dataset.width != self.coef.shape[1]:
             raise ValueError(f"X has {dataset.width} features, but the model {self.coef.shape[1]}")
         columns: np.ndarray | slice = slice(None)
-        if (
-            dataset.width > _MOSTLY_EMPTY * dataset.entries
-        ):  # else one pass is not worth the renumbering
+        if dataset.width > _MOSTLY_EMPTY * dataset.entries:
             dataset, columns = used_columns(dataset)
         x = np.vstack([self.coef.T[columns], self.intercept], dtype=np.float64)
         found = scores(dataset, x.reshape(-1), len(self.coef))

@@ -57,7 +57,8 @@ class Prepared:
 
 
 def variables_of(model: LinearModel, intercept: bool, centres: np.ndarray | None) -> np.ndarray:
-    x = np.vstack([model.coef.T, model.intercept][: 1 + intercept], dtype=np.float64)
+    parts = [model.coef.T, model.intercept] if intercept else [model.coef.T]
+    x = np.vstack(parts, dtype=np.float64)
     return recentred(x.reshape(-1), len(model.coef), None, centres)
 
 

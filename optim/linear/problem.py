@@ -55,7 +55,7 @@ class Problem:
             quadratic = quadratic._replace(curvature=quadratic.curvature + floor)
         self.intercept, self.centres, self.quadratic = intercept, centres, quadratic
         self.penalised = dataset.width * outputs
-        self.size = self.penalised + outputs * intercept
+        self.size = self.penalised + outputs if intercept else self.penalised
         self.is_quadratic = isinstance(loss, Squared)
         self.shape = Shape.of(dataset, outputs)
         self.rows: RowSums = dataset.open(RowSums, loss, outputs, centres)
@@ -134,14 +134,13 @@ class Hessian:
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows' diagonal, then any entries of the weights with their intercepts."""
-        moments = self.rows.moments(self._problem.intercept)
-        self._keep(moments[0])
-        return moments
+        diagonal, with_intercepts = self.rows.moments(self._problem.intercept)
+        return self._keep(diagonal), with_intercepts
 
     def summary(self) -> np.ndarray:
         """Of the rows alone: the diagonal, or the matrix if that is small and has been formed."""
         if self._summary is None:
-            return self._keep(self.rows.moments(False)[0])
+            return self._keep(self.rows.diagonal())
         return self._summary
 
     def _keep(self, summary: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from optim.data.dataset import Dataset
 from optim.runtime import threads
 from optim.runtime.checks import fits_in_memory
 
-_SOLVER_VECTORS = 16
+_SOLVER_VECTORS = 16  # of the model's size, roughly: points, gradients, steps and preconditioners
 _POINTS_HELD = 3  # by a line search, each with its rows' curvature
 
 

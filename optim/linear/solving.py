@@ -1,4 +1,4 @@
-"""Solving a prepared problem: by Newton's method, or by a named solver under the same proof."""
+"""Solving a prepared problem by Newton's method, with the quadratic model that suits it."""
 
 import math
 

@@ -1,5 +1,7 @@
 """Passes over the rows that one process holds, shared among threads."""
 
+import math
+
 import numpy as np
 
 from optim.data.dataset import Dataset
@@ -19,8 +21,13 @@ _PART_WORK, _SUM_WORK = 15_000, 32  # likewise: starting a part, and clearing an
 _BLOCK_NUMBERS = 1 << 14  # of the data, so that the product back finds them in the cache
 _BLOCK_SCORES = 2048  # likewise, for the first cache
 _COLUMN_RUN = 64  # rows, so that reading a column fills whole cache lines
-_MOST_PARTS = 16
+_MOST_PARTS = 16  # which is enough to balance the threads
 _ROWS_TO_A_SUM = 4096  # longer sums of equal terms, as in sorted data, drift by their rounding
+
+
+def whole_lanes(count: int) -> int:
+    """`count`, rounded up to fill vector registers."""
+    return math.ceil(count / LANES) * LANES
 
 
 def row_cuts(data: Dataset, parts: int, calls: int) -> list[np.ndarray]:
@@ -40,8 +47,9 @@ class Sweeps:
 
     def __init__(self, dataset: Dataset, outputs: int, centres: np.ndarray | None = None) -> None:
         self.dataset, self.outputs, self.matrix = dataset, outputs, centred(dataset, centres)
-        self.stride = stride = 1 if outputs == 1 else -(-outputs // LANES) * LANES
-        self.job = np.array((0, 0, 0, 0, 0, outputs, stride, 0.0, 1.0), stages.JOB)
+        self.stride = stride = 1 if outputs == 1 else whole_lanes(outputs)
+        self.job = np.zeros((), stages.JOB)
+        self.job["outputs"], self.job["stride"], self.job["damping"] = outputs, stride, 1.0
         self.job_address = address_of(self.job)
         size = (dataset.width + 1) * stride
         amount = (dataset.entries + _ROW_WORK * dataset.rows) * max(stride // 4, 1)
@@ -56,12 +64,13 @@ class Sweeps:
         self._cuts = row_cuts(dataset, parts, max(calls, work.count_calls(self._time)))
         pieces = parts * len(self._cuts)
         self.longest_sum = dataset.rows / pieces + pieces  # of terms added one after another
+        # Dense rows go four at a time, so a block is a multiple of that.
         block = _BLOCK_NUMBERS * dataset.rows // (dataset.entries + 1) // 4 * 4
         by_columns = not dataset.is_sparse and not dataset.X.flags.c_contiguous
         block = min(max(block, _COLUMN_RUN if by_columns else 4), max(_BLOCK_SCORES // stride, 4))
-        parts = len(self._cuts[0]) - 1
         self._scores = zeros((parts, (block + SPARE_ROWS) * stride), FLOAT64)
-        self._sums = zeros((parts, size + -size % 8 + 8), FLOAT64)
+        # Each part's loss follows its sums, in a cache line of its own.
+        self._sums = zeros((parts, whole_lanes(size) + LANES), FLOAT64)
         self._padded, self._sweep = zeros((size,), FLOAT64), sweeper(outputs == 1)
         self.spare: list[np.ndarray] = []  # fresh memory costs a page fault for every few rows
 

@@ -5,18 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from optim.data.dataset import Dataset
-from optim.data.labels import labels_of
+from optim.data.labels import counted_rows, labels_of
 from optim.solve.result import Stop
 from optim_kernels.core.vectors import dot
 
-from .curvature import EPSILON
+from .curvature import EPSILON, SATURATED
 from .model import LinearModel
 from .prepared import model_of
 from .problem import Hessian, Point, Problem
 
 EXACT_FIT = 1e-12  # squared errors this small, beside the labels' spread, may be an exact fit
 NOISE_MARGIN = 100  # by which a sum of many rounded terms may exceed the rounding of each
-_SATURATED = 1e-6  # a row with less curvature no longer shapes the fit
 _GROWTH = 0.125  # small, since not every saturated row need gain by it
 _LEFT_OVER = 1e-12  # of the weights' squared size, after a solve that should have taken it all
 _STALLED_SATURATED = (
@@ -69,8 +68,10 @@ def overflow() -> Stop:
 
 def fits_exactly(problem: Problem, point: Point, rounding: float) -> bool:
     """Whether the objective is 0 but for its `rounding`. No relative gap can be shown there."""
-    if not point.value or problem.loss.classifies:
-        return not point.value
+    if point.value == 0:
+        return True
+    if problem.loss.classifies:
+        return False
     scores = abs(dot(point.x, point.hessian.times(point.x)))
     if not abs(point.value) <= NOISE_MARGIN * (rounding + EPSILON**2 * scores):
         return False
@@ -80,7 +81,7 @@ def fits_exactly(problem: Problem, point: Point, rounding: float) -> bool:
 
 
 def _fits_every_row(part: Dataset, model: LinearModel, is_penalised: bool) -> bool:
-    counted = part.sample_weight > 0 if len(part.sample_weight) else slice(None)
+    counted = counted_rows(part)
     y = labels_of(part)[counted].astype(np.float64)
     if not len(y):
         return True
@@ -107,20 +108,21 @@ def separation(
     if not problem.loss.saturates or (problem.penalty and point.value):
         return None
     rows = point.hessian.rows
-    least = _SATURATED
+    least = SATURATED
     if not problem.loss.classifies:  # then the curvature has the labels' units
         least *= rows.intercept_block().trace() / problem.dataset.total_weight
     if not rows.count_saturated(least):
         return None
     others = Hessian(problem, rows.without_saturated(least))
-    pull = others.times(point.x)
-    part = point.x + step_from(point._replace(gradient=pull, hessian=others))
+    # A Newton step on x' H x / 2 takes off all of x that the other rows feel.
+    part = point.x + step_from(point._replace(gradient=others.times(point.x), hessian=others))
     # What is left of a weight that the other rows do feel is rounding, but a far row magnifies it.
     felt = part**2 * others.rows_diagonal()
     part[(felt > 0) & (felt <= _LEFT_OVER * dot(point.x**2, others.rows_diagonal()))] = 0.0
     # The second term is what an inexact step may have left for the other rows to feel.
     level = point.value * (1 + tolerance) + 4 * abs(dot(part, others.times(part)))
-    grown, reversed_ = (problem.evaluate(point.x + times * part).value for times in (_GROWTH, -2))
+    grown = problem.evaluate(point.x + _GROWTH * part).value
+    reversed_ = problem.evaluate(point.x - 2 * part).value
     if reversed_ <= level:
         return None
     if not grown <= level:  # among several such directions, this need not be the one that falls

@@ -11,9 +11,9 @@ from optim_kernels.linear.columns import Columns
 from ..curvature import Curvature
 from .l1_models import Lasso, Minimum
 
-_ENTRY_NANOSECONDS = 0.4
+_ENTRY_NANOSECONDS = 0.4  # in a product with the Hessian
 _RARE_SHARE = 0.2  # of all entries, in the rarest features
-_REMEMBERED_SWEEPS = 4
+_REMEMBERED_SWEEPS = 4  # for extrapolation; each costs a copy of the scores
 _SMALL_GAIN = 0.3  # of the decrease so far, from as many sweeps again
 
 
@@ -67,10 +67,8 @@ class ColumnHessian:
             quadratic = coordinate.curvature_between(self._metric, state, state) / 2
             before = decrease
             decrease = -dot(x - lasso.start, lasso.slopes) - quadratic - lasso.l1_change(x)
-            if (
-                sweeps >= budget
-                or not effort * sweeps * (decrease - before) > _SMALL_GAIN * decrease
-            ):
+            is_gaining = effort * sweeps * (decrease - before) > _SMALL_GAIN * decrease
+            if sweeps >= budget or not is_gaining:
                 return Minimum(x, decrease), sweeps
 
 
@@ -78,5 +76,5 @@ def _sweep_order(entries: np.ndarray) -> np.ndarray:
     """Rare features cost little and settle slowly, so a sweep visits them more often."""
     random, rising = np.random.default_rng(0), np.argsort(entries)
     rare = rising[: np.cumsum(entries[rising]).searchsorted(_RARE_SHARE * entries.sum())]
-    visits = [rising] + [rare, rare] * (len(rare) > len(rising) / 2)
+    visits = [rising, rare, rare] if len(rare) > len(rising) / 2 else [rising]
     return np.concatenate([random.permutation(some) for some in visits])

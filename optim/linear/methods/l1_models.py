@@ -45,12 +45,13 @@ class Minimum(NamedTuple):
 
     def within(self, others: np.ndarray, chosen: np.ndarray) -> "Minimum":
         """As the variables `chosen` among `others`, which stay as they are."""
-        x, relaxed, support = others.copy(), None, self.support
+        x, relaxed, support = others.copy(), None, None
         x[chosen] = self.x
         if self.relaxed is not None:
             relaxed = others.copy()
             relaxed[chosen] = self.relaxed
-        support = support and support._replace(variables=chosen[support.variables])
+        if self.support is not None:
+            support = self.support._replace(variables=chosen[self.support.variables])
         return Minimum(x, self.decrease, support, relaxed)
 
 
@@ -59,13 +60,13 @@ def by_matrix(
     times: Linear,
     lasso: Lasso,
     goal: float,
-    is_careful: bool = True,
+    checks_null: bool = True,
     is_objective: bool = False,
 ) -> Minimum:
     """Coordinate descent finds the signs, and a factorisation the values.
 
     `times` multiplies by H without its rounding. Columns that look dependent nearly always are, so
-    unless `is_careful`, that is only checked for a step within `goal`. A model that
+    unless `checks_null`, that is only tested for a step within `goal`. A model that
     `is_objective` itself is worth solving to the end.
     """
     x, slopes, l1 = lasso.start.copy(), lasso.slopes.copy(), lasso.l1
@@ -74,7 +75,7 @@ def by_matrix(
         active_set.descend_matrix(H, slopes, x, l1, _SIGN_SWEEPS)
         (free,) = ((x != 0) | (l1 == 0)).nonzero()
         rows, old = H[free], x[free]
-        factor = Factor(rows[:, free], restricted(times, free, len(x)), _SLIDING_PIVOT, is_careful)
+        factor = Factor(rows[:, free], restricted(times, free, len(x)), _SLIDING_PIVOT, checks_null)
         moved, scale = free[factor.order], factor.scale[factor.order]
         values = x[moved] / scale
         scaled = slopes[moved] * scale, l1[moved] * scale
@@ -85,8 +86,8 @@ def by_matrix(
         else:
             slopes += np.einsum("i,ij", x[free] - old, rows)
         before, decrease = decrease, lasso.decrease(x, slopes)
-        if not is_careful and decrease <= goal and factor.rank < len(free):
-            is_careful = True
+        if not checks_null and decrease <= goal and factor.rank < len(free):
+            checks_null = True
             continue
         if not ((abs(slopes) > l1) & (x == 0)).any():
             break

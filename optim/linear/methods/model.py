@@ -9,7 +9,7 @@ from ..problem import Point
 
 # Shares of the slope that a step leaves: the model was right along the step, or it was not.
 _RIGHT, _WRONG = 0.1, 0.5
-_MORE_EFFORT, _MOST_EFFORT = 4.0, 1e3
+_MORE_EFFORT, _MOST_EFFORT = 4.0, 1e3  # the growth after a solve that ended too early, and its cap
 
 
 class LastStep(NamedTuple):

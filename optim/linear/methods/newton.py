@@ -15,7 +15,7 @@ from ..problem import Point, Problem
 from .model import LastStep, Model
 from .search import l1_change, search
 
-LEAST_TOLERANCE = 1e-12  # the sums over the rows are no more exact than this
+_LEAST_TOLERANCE = 1e-12  # the sums over the rows are no more exact than this
 _LEAST_DAMPING = 1e-12  # keeps a step along the flat parts of a loss finite
 # As in Levenberg and Marquardt's method, and faster once only the proof is missing.
 _AFTER_SHORT_STEP, _AFTER_FULL_STEP, _NEAR_THE_END = 4.0, 0.25, 0.01
@@ -30,7 +30,7 @@ class Newton(Method):
     """Stops once the duality gap is within `tolerance` of the objective."""
 
     def __init__(self, problem: Problem, model: Model, x: np.ndarray, tolerance: float) -> None:
-        super().__init__(problem, x, max(tolerance, LEAST_TOLERANCE))
+        super().__init__(problem, x, max(tolerance, _LEAST_TOLERANCE))
         self.problem, self._model = problem, model
         self.damping = 1.0
         self._last = LastStep()
@@ -69,13 +69,13 @@ class Newton(Method):
     def iterate(self, iteration: int) -> None:
         step = self._model.minimise(self.point, self._goal, self._last)
         self._verdict = self._at_zero()
-        if self._verdict is None and self._certify(step, self._goal + max(step.decrease, 0.0)):
+        if self._verdict is not None:
+            self._move_to(self.point)
+        elif self._certify(step, self._goal + max(step.decrease, 0.0)):
             self._take_last_step(step.direction)
             self._verdict = self._by_bound()
-        elif self._verdict is None:
-            self._search(step)
         else:
-            self._move_to(self.point)
+            self._search(step)
         if self._verdict is None and self._is_idle():
             self._verdict = self._stalled()
 
@@ -169,21 +169,28 @@ class Newton(Method):
         noise += verdicts.NOISE_MARGIN * math.sqrt(self._rounding * abs(old.value))
         gap = max(self._bound.gap + min(by_slope, new.value - old.value + noise), 0.0)
         if math.isfinite(new.value) and gap <= max(self._bound.gap, self._goal / 2):
-            self._bound, old = self._bound._replace(gap=gap), new
-        self._move_to(old)
+            self._bound = self._bound._replace(gap=gap)
+            self._move_to(new)
+        else:
+            self._move_to(old)
 
     def _adapt_damping(self, step: Step) -> None:
         """Flat parts of a loss need curvature while steps overshoot, and a proof needs none."""
         if self.problem.loss.has_flat_parts:
-            factor = _NEAR_THE_END if step.decrease <= self._goal else _AFTER_FULL_STEP
-            factor = _AFTER_SHORT_STEP if self._last.length < 1 else factor
+            if self._last.length < 1:
+                factor = _AFTER_SHORT_STEP
+            elif step.decrease <= self._goal:
+                factor = _NEAR_THE_END
+            else:
+                factor = _AFTER_FULL_STEP
             self.damping = min(max(self.damping * factor, _LEAST_DAMPING), 1.0)
 
     def _is_idle(self) -> bool:
         """Whether the last iterations have all failed to set a record."""
         value, gradient = self.point.value, self.point.gradient_norm
         is_record = value + _LOWER_VALUE * abs(value) < self._least_value
-        self._least_value = value if is_record else self._least_value
+        if is_record:
+            self._least_value = value
         if gradient < (1 - _LOWER_GRADIENT) * self._least_gradient:
             self._least_gradient, is_record = gradient, True
         self._idle = 0 if is_record else self._idle + 1

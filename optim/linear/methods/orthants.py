@@ -14,8 +14,8 @@ from .conjugate import Iterate, Solution, conjugate_gradients
 from .l1_models import Lasso, Minimum, by_matrix
 from .stiff import Block
 
-_MOST_PRODUCTS = 2000
-_SHORTENINGS = 0.25 ** np.arange(20)
+_MOST_PRODUCTS = 2000  # to a step, for when there is no Hessian to fall back on
+_BACKTRACKING = 0.25 ** np.arange(20)  # lengths to try, down to where a step is all but rounding
 
 
 class Products(NamedTuple):
@@ -55,7 +55,8 @@ def by_products(
         solution = orthant.minimise(budget - products)
         relaxed, products, gain = x + solution.step, products + solution.products, 0.0
         most = decrease + solution.decrease
-        for length in _SHORTENINGS[: 1 if most <= target.goal else None]:
+        lengths = [1.0] if most <= target.goal else _BACKTRACKING.tolist()
+        for length in lengths:
             new = orthant.confine(x + length * solution.step)
             new_slopes, products = slopes + times(new - x), products + 1
             if (gain := here.decrease(new, new_slopes)) > 0:
@@ -74,11 +75,11 @@ class _Orthant:
 
     def __init__(self, curvature: Products, lasso: Lasso, target: Target) -> None:
         self._times, self._lasso, self._target = curvature.times, lasso, target
-        self._signs = np.sign(lasso.start) * (lasso.l1 > 0)
+        self._signs = np.where(lasso.l1 > 0, np.sign(lasso.start), 0.0)
         self._is_held = (self._signs == 0) & (lasso.l1 > 0)
         self._was_stopped = np.zeros(len(self._signs), bool)
         self._diagonal = np.where(curvature.diagonal > 0, curvature.diagonal, 1.0)
-        self._inverse = ~self._is_held / self._diagonal
+        self._inverse = np.where(self._is_held, 0.0, 1 / self._diagonal)
         self._stiff: tuple[np.ndarray, Factor] | None = None
         if block := curvature.stiff:
             (free,) = (~self._is_held[block.chosen]).nonzero()
@@ -99,11 +100,9 @@ class _Orthant:
             found = conjugate_gradients(
                 self._times, self.precondition, residual, is_done, budget - products
             )
-            x, decrease, products = (
-                x + found.step,
-                decrease + found.decrease,
-                products + found.products,
-            )
+            x = x + found.step
+            decrease += found.decrease
+            products += found.products
             (crossed,) = self._is_far_across(x).nonzero()
             if decrease <= goal and len(crossed):
                 decrease -= self._stop_at_zero(x, crossed, residual)
@@ -144,11 +143,12 @@ class _Orthant:
     def confine(self, x: np.ndarray) -> np.ndarray:
         return np.where(x * self._signs < 0, 0.0, x)
 
-    def _pushing(self, residual: np.ndarray) -> np.ndarray:
+    def _violations(self, residual: np.ndarray) -> np.ndarray:
+        """By how much each weight that is held at zero breaks its optimality condition."""
         return np.maximum(abs(residual) - self._lasso.l1, 0.0) * self._is_held
 
     def _is_exact(self, residual: np.ndarray) -> bool:
-        return self._target.is_exact(residual * (self._inverse > 0) + self._pushing(residual))
+        return self._target.is_exact(residual * (self._inverse > 0) + self._violations(residual))
 
     def _is_exact_inside(self, residual: np.ndarray) -> bool:
         return self._target.is_exact(residual * (self._inverse > 0))
@@ -159,7 +159,7 @@ class _Orthant:
             return state.is_enough(self._target.effort)
         if self._is_far_across(x + state.step).any():
             return True
-        residual, pushing = state.residual, self._pushing(state.residual) * ~self._was_stopped
-        if dot(pushing / self._diagonal, pushing) > dot(residual * self._inverse, residual):
+        residual, violations = state.residual, self._violations(state.residual) * ~self._was_stopped
+        if dot(violations / self._diagonal, violations) > dot(residual * self._inverse, residual):
             return True
         return self._is_exact_inside(residual)

@@ -85,7 +85,7 @@ class WorkingSet(Model):
         self._columns = None
         if not problem.dataset.is_distributed:
             self._columns = WorkingColumns(problem.dataset, problem.rows.matrix)
-        self._proximity = _FIRST_PROXIMITY * problem.loss.saturates
+        self._proximity = _FIRST_PROXIMITY if problem.loss.saturates else 0.0
         self._stiff: np.ndarray | None = None
         self._is_first_step = True
         self._spent = 0.0  # on the last step that did without the Hessian
@@ -109,7 +109,8 @@ class WorkingSet(Model):
             active |= excess > (_NEXT_TO_MOVE - 1) * self._problem.penalty.l1
         else:
             active[wanting[np.argpartition(-excess[wanting], room)[:room]]] = True
-        active[0] |= not active.any()
+        if not active.any():  # the solves need a variable
+            active[0] = True
         return np.flatnonzero(active), is_complete
 
     def minimise(self, point: Point, goal: float, last: LastStep) -> Step:
@@ -138,11 +139,10 @@ class WorkingSet(Model):
 
     def _by_hessian(self, sub: _Subproblem, last: LastStep, is_cut_from_whole: bool) -> Minimum:
         hessian, chosen = sub.point.hessian, sub.chosen
-        H = (
-            hessian.matrix()[np.ix_(chosen, chosen)]
-            if is_cut_from_whole
-            else hessian.matrix_of(chosen)
-        )
+        if is_cut_from_whole:
+            H = hessian.matrix()[np.ix_(chosen, chosen)]
+        else:
+            H = hessian.matrix_of(chosen)
         H.flat[:: len(H) + 1] += sub.proximal
         lasso = sub.lasso._replace(slopes=_slopes(self._problem, sub.point)[chosen])
         return l1_models.by_matrix(

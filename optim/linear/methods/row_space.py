@@ -13,16 +13,15 @@ from ..problem import Problem
 _MOST_ROWS = 500  # beyond which their products with each other cost more than the fit
 _WIDE = 4  # features to a row, from which the small problem is much smaller
 _LEAST_DENSITY = 0.25  # since the rows are made dense
-_BLOCK_NUMBERS = 1 << 19
+_BLOCK_NUMBERS = 1 << 19  # that are made dense at once, which is 4 MB
 
 
 def suits(problem: Problem) -> bool:
     data, penalty = problem.dataset, problem.penalty
     if penalty.l1 or not penalty.l2 or problem.quadratic or problem.centres is not None:
         return False
-    is_dense_enough = data.rows * data.width <= max(
-        data.entries / _LEAST_DENSITY, _BLOCK_NUMBERS // 2
-    )
+    cells = data.rows * data.width
+    is_dense_enough = cells <= max(data.entries / _LEAST_DENSITY, _BLOCK_NUMBERS // 2)
     is_wide = data.rows <= min(_MOST_ROWS, data.width // _WIDE)
     return is_dense_enough and is_wide and not data.is_distributed
 

@@ -24,10 +24,8 @@ _LONGEST_TAIL = 256  # steps, after which exp gives 0; a longer step must lower 
 _STEEP = 10  # times the slope on the other side
 _AFTER_OVERFLOW = 0.1  # of the length; each further overflow squares it
 _NEAR_HIGH = 0.9  # of a bracket, so that it always shrinks
-_LOST, _NEAR_LOW = (
-    1e-12,
-    1e-3,
-)  # shares of a bracket: a kink within rounding of its start, and a guess
+_LOST = 1e-12  # of a bracket; a kink this near its start is within rounding of it
+_NEAR_LOW = 1e-3  # of a bracket, which is then tried in its place
 _MOST_TRIALS = 100  # enough to halve a bracket down to rounding, from a step that is far too long
 
 
@@ -45,7 +43,10 @@ class _Trial(NamedTuple):
 
 def l1_change(problem: Problem, old: np.ndarray, new: np.ndarray) -> float:
     l1, weights = problem.penalty.l1, slice(problem.penalised)
-    return l1 and l1 * absolute_change(old[weights], new[weights])[1]
+    if not l1:
+        return 0.0
+    _, change = absolute_change(old[weights], new[weights])
+    return l1 * change
 
 
 def search(
@@ -80,7 +81,10 @@ def search(
         else:
             high = _Trial(length, point.value, slope)
         del point, move  # each holds the curvature of every row
-        if high is None or not low.length < (length := _between(low, high)) < high.length:
+        if high is None:
+            break
+        length = _between(low, high)
+        if not low.length < length < high.length:
             break
     return best
 
@@ -99,9 +103,8 @@ def _between(low: _Trial, high: _Trial) -> float:
     if not meeting > _LOST * width:
         return low.length + _NEAR_LOW * width
     # On a steep exponential the tangents meet just before the high end, trial after trial.
-    return low.length + min(
-        meeting, width * (0.5 if high.slope > -_STEEP * low.slope else _NEAR_HIGH)
-    )
+    furthest = 0.5 if high.slope > -_STEEP * low.slope else _NEAR_HIGH
+    return low.length + min(meeting, width * furthest)
 
 
 def _extend(
@@ -112,7 +115,8 @@ def _extend(
     for _ in range(_MOST_TRIALS):
         x = start.x + 2 * best.length * step
         if problem.penalty.l1:  # zeros stay, and other weights stop there
-            x[: problem.penalised] *= np.sign(x[: problem.penalised]) == signs
+            weights = x[: problem.penalised]
+            weights[np.sign(weights) != signs] = 0.0
         point = evaluate(x)
         slope = dot(point.gradient, x - best.point.x) + l1_change(problem, best.point.x, x)
         noise = _VALUE_ROUNDING * abs(start.value)

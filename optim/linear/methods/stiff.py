@@ -12,7 +12,7 @@ from ..factor import Linear, restricted
 from ..problem import Hessian, Problem
 
 _STIFF = 1e8  # times the usual mean square; below it, conjugate gradients cope
-_MOST_FEATURES = 64
+_MOST_FEATURES = 64  # whose Hessian is formed at every step, and so must stay cheap
 _SAMPLED = 100  # features, for the usual one
 
 
@@ -26,10 +26,13 @@ def stiff_variables(problem: Problem, squares: np.ndarray) -> np.ndarray | None:
     """`squares` has a row for each feature, with measures of its sum of squares."""
     usual = squares[:: max(len(squares) // _SAMPLED, 1)]
     usual = np.sort(usual[usual > 0])
-    if not len(usual) or not squares.max() > _STIFF * usual[len(usual) // 2]:
+    if not len(usual):
+        return None
+    least = _STIFF * usual[len(usual) // 2]
+    if not squares.max() > least:
         return None
     squares = squares.max(axis=1)
-    (features,) = (squares > _STIFF * usual[len(usual) // 2]).nonzero()
+    (features,) = (squares > least).nonzero()
     features = np.sort(features[np.argsort(-squares[features])[:_MOST_FEATURES]])
     if problem.intercept:
         features = np.append(features, problem.dataset.width)

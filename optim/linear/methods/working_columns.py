@@ -8,7 +8,7 @@ from optim_kernels.linear import columns as kernels
 
 from ..columns import Matrix
 
-_ENTRY_NANOSECONDS, _COLUMN_NANOSECONDS = 0.5, 4
+_ENTRY_NANOSECONDS, _COLUMN_NANOSECONDS = 0.5, 4  # to count an entry, and to clear a column's count
 _DENSE_SHARE = 0.3  # of the rows; such a column is faster to sweep whole
 _SMALL_COPY = 1 << 25  # entries. A larger copy must be small beside the data, which may be on disk.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -64,7 +64,9 @@ class WorkingColumns:
         cursors[1:, sparse] += np.cumsum(self._counts[:-1, sparse], axis=0)
         rows = np.empty(first_dense, np.uint16 if data.rows <= 1 << 16 else np.uint32)
         values = np.zeros(first_dense + data.rows * len(dense), np.float32)
-        wanted = self._kinds, features[: 0 if data.is_sparse else features.searchsorted(data.width)]
+        # Dense rows are read at the listed columns alone. The intercept's is filled in below.
+        listed = np.empty(0, features.dtype) if data.is_sparse else features[features < data.width]
+        wanted = self._kinds, listed
         kernels.copy(self._matrix, self._cuts, wanted, cursors, (rows, values), self._team)
         values[starts[-1] : stops[-1]] = 1
         self.held = kernels.Columns(starts, stops, rows, values)

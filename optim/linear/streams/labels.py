@@ -30,9 +30,10 @@ class Moments(NamedTuple):
 
 
 def _moments(part: Dataset, classes: int) -> Moments:
-    y, weights, total = *Rows.of(part)[1:], part.total_weight
+    _, y, weights = Rows.of(part)
+    total = part.total_weight
     if y.dtype.kind not in "fiub":
-        raise ValueError(f"regression needs numbers as labels, not {y[:1].tolist()[0]!r}")
+        raise ValueError(f"regression needs numbers as labels, not {y.item(0)!r}")
     if not total:
         return Moments()
     if classes:

@@ -22,6 +22,10 @@ class Layout(NamedTuple):
     centres: np.ndarray | None  # taken off the columns
     whole: bool  # curvature is a matrix, not a diagonal
 
+    def side(self, width: int) -> int:
+        """The variables of one output, for this many features."""
+        return width + 1 if self.intercept else width
+
     def point_of(self, model: LinearModel) -> np.ndarray:
         return variables_of(model, self.intercept, self.centres)
 
@@ -31,7 +35,7 @@ class Layout(NamedTuple):
 
 def squared_scores(dataset: Dataset, layout: Layout) -> np.ndarray:
     """The curvature of half the weighted sum of one output's squared scores."""
-    point = np.zeros(dataset.width + layout.intercept)
+    point = np.zeros(layout.side(dataset.width))
     return expand(dataset, layout._replace(loss=Squared(), outputs=1), point).curvature
 
 
@@ -39,5 +43,5 @@ def expand(dataset: Dataset, layout: Layout, point: np.ndarray) -> Quadratic:
     """The Taylor expansion of the rows' summed losses."""
     sums = dataset.open(RowSums, layout.loss, layout.outputs, layout.centres)
     value, gradient, curvature = sums.evaluate(point, with_hessian=layout.whole)
-    second = curvature.hessian().copy() if layout.whole else curvature.moments(False)[0]
+    second = curvature.hessian().copy() if layout.whole else curvature.diagonal()
     return Quadratic(point, value, gradient, second)

@@ -52,17 +52,18 @@ def _losses(
     """At the fit's optimum the losses' slope cancels the penalty's."""
     point, penalty = layout.point_of(model), fit.penalty
     penalty = ElasticNet(settings.l1, settings.l2) if penalty is None else penalty
-    sizes, pull = abs(point[: model.coef.size]), np.zeros(len(point))
-    pull[: len(sizes)] = penalty.l2 + penalty.l1 / np.where(sizes > 0, sizes, np.inf)
+    # The penalty's slope over the weight, which is the curvature of a ridge with that slope.
+    sizes, ridge = abs(point[: model.coef.size]), np.zeros(len(point))
+    ridge[: len(sizes)] = penalty.l2 + penalty.l1 / np.where(sizes > 0, sizes, np.inf)
     if fit.curvature is not None:
         curvature = _widened(fit.curvature, fit.used, model.coef.shape[1], layout.outputs)
         if len(curvature) != len(point):
             raise ValueError("fit_intercept has changed; begin the stream with a new estimator")
-        return Quadratic(point, fit.loss, -pull * point, curvature)
+        return Quadratic(point, fit.loss, -ridge * point, curvature)
     # Take it to be as in the batch, plus as much as holds the weights against the penalty.
     scale = fit.weight / batch.total_weight if batch.total_weight else 0.0
-    curvature = pull + scale * expand(batch, layout, point).curvature
-    return Quadratic(point, float(np.sum(pull * point**2)) / 2, -pull * point, curvature)
+    curvature = ridge + scale * expand(batch, layout, point).curvature
+    return Quadratic(point, float(np.sum(ridge * point**2)) / 2, -ridge * point, curvature)
 
 
 def _widened(values: np.ndarray, used: np.ndarray | None, width: int, outputs: int) -> np.ndarray:

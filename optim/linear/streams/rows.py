@@ -162,13 +162,13 @@ def thin(
     """
     rows, scores = Rows.of(part), layout.model_at(point).scores(part)
     terms = _terms(rows, scores, layout)
-    flatness = np.exp(-terms.curvature / _FLAT) * layout.loss.saturates
+    flatness = np.exp(-terms.curvature / _FLAT) if layout.loss.saturates else np.zeros(part.rows)
     passed_on = np.maximum(flatness, drift)
 
-    # Each class gets the same room, first for the rows that pull hardest or lie far out.
+    # Each class gets the same room, first for the rows that have the largest slopes or lie far out.
     strata = rows.y.astype(np.intp) if layout.loss.classifies else np.zeros(part.rows, np.intp)
-    pulls = np.bincount(strata, rows.weights * terms.slope)
-    usual_slope = pulls / (np.bincount(strata, rows.weights) + _TINY) + _TINY
+    slopes = np.bincount(strata, rows.weights * terms.slope)
+    usual_slope = slopes / (np.bincount(strata, rows.weights) + _TINY) + _TINY
     importance = rows.weights * (1 + terms.slope / usual_slope[strata] + _leverage(rows.X))
     importance *= _SUMMED_WORTH + passed_on
     chances = _chances(importance / (np.bincount(strata, importance) + _TINY)[strata], count)

@@ -74,7 +74,7 @@ def advance(
 ) -> Update:
     """Fit one more batch, from the model of the last call. Classes are numbered from 0."""
     require_room(outputs, batch.width)
-    size = (batch.width + settings.intercept) * outputs
+    size = (batch.width + 1 if settings.intercept else batch.width) * outputs
     stream = stream or Stream(0, 0.0, LabelHistory())
     stream = replace(
         stream,
@@ -136,7 +136,7 @@ def _fit_with_sample(
     if not dataset.total_weight:
         return Update(layout.model_at(result.x), result, stream)
     # The first thinning, too, needs older labels to compare the newer ones with.
-    has_aged = dataset.rows > _room(dataset) / (1 if stream.labels.older.weight else 2)
+    has_aged = dataset.rows > (_room(dataset) if stream.labels.older.weight else _room(dataset) / 2)
     if batch.is_distributed:  # its rows are thinned where they are, before any travel
         stream, fetched = _thinned(stream, batch, layout, result.x)
         dataset = stack(fetched, held).dataset()
@@ -190,8 +190,8 @@ def _prior(
 
     That is so while a class is missing, or every count is zero, or there is no penalty.
     """
-    is_held = stream.labels.is_complete and (settings.l1 or settings.l2)
-    if is_held or not layout.loss.saturates or not dataset.total_weight:
+    has_minimum = stream.labels.is_complete and (settings.l1 > 0 or settings.l2 > 0)
+    if has_minimum or not layout.loss.saturates or not dataset.total_weight:
         return None
     strength = _PRIOR_ROWS * stream.weight / stream.rows
     curvature = squared_scores(dataset, layout) * (strength / dataset.total_weight)
@@ -212,7 +212,7 @@ def _starting_point(
     start: LinearModel | None,
 ) -> np.ndarray:
     """The last model, unless a constant does better: a new row's loss may even overflow there."""
-    constant = np.zeros((dataset.width + layout.intercept, layout.outputs))
+    constant = np.zeros((layout.side(dataset.width), layout.outputs))
     if not layout.loss.classifies:
         constant[dataset.width :] = stream.labels.constant_score(layout.loss)
     if start is None:
