@@ -29,7 +29,8 @@ def logistic(z: float, y: float, parameter: float, damping: float) -> Any:
 @loss
 def squared(z: float, y: float, parameter: float, damping: float) -> Any:
     """`(z - y)² / 2`."""
-    return 0.5 * (z - y) ** 2, z - y, 1.0
+    residual = z - y
+    return 0.5 * residual * residual, residual, 1.0
 
 
 @loss

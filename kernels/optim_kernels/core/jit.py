@@ -2,6 +2,9 @@
 
 Nothing here compiles before its first call. Compiled code neither allocates nor counts references:
 callers pass all the memory in. Arithmetic is plain IEEE unless a kernel asks for `SUMS`.
+
+Write `x * x` and not `x ** 2`. Numba compiles an integer power once, with the options of whichever
+kernel asks first, so its rounding would depend on the order in which kernels were compiled.
 """
 
 import functools

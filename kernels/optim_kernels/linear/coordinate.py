@@ -120,7 +120,8 @@ def _rows_curvature(parts: Any, total: float, is_dense: bool, has_mean: bool) ->
     rows, values = parts.rows, parts.values
     for at in range(uint64(len(values))):
         i = at if is_dense else uint64(rows[at])
-        total += float64(values[at]) ** 2 * parts.own[i]
+        value = float64(values[at])
+        total += value * value * parts.own[i]
     return total
 
 

@@ -107,7 +107,8 @@ def leave_out(R: Any, gone: int) -> None:
     spare[gone] = 0.0
     for i in range(gone + 1, len(R)):
         if R[i, i] != 0:
-            row, rest, length = R[i][i:], spare[i:], sqrt(R[i, i] ** 2 + spare[i] ** 2)
+            row, rest = R[i][i:], spare[i:]
+            length = sqrt(row[0] * row[0] + rest[0] * rest[0])
             cosine, sine = row[0] / length, rest[0] / length
             for k in range(len(row)):
                 row[k], rest[k] = cosine * row[k] + sine * rest[k], cosine * rest[k] - sine * row[k]
