@@ -95,4 +95,5 @@ def converter(blocks: BlockFormat, slots: int, number: np.dtype) -> Any:
             else:
                 decode(block_codes, block_scales, block_values, run)
 
-    return kernel(convert, variant=(encode.__qualname__, slots, number), cache=is_ours(encode))
+    variant = encode.__qualname__, decode.__qualname__, block, blocks.code, slots, number
+    return kernel(convert, variant=variant, cache=is_ours(encode, decode))

@@ -166,10 +166,15 @@ def preparer(rule: Rule) -> int:
 
 def identity(options: Options, *dtypes: np.dtype) -> dict[str, Any]:
     """The keywords of `callback` for a loop with these options: its name, and whether to cache."""
-    blocks = options.blocks
-    functions = [options.rule.update, options.penalty, blocks.encode if blocks else None]
+    rule, blocks = options.rule, options.blocks
+    # Two rules or formats may share a function, and differ in all else that is compiled in.
+    flags: list[object] = [value for value in options if isinstance(value, bool | tuple)]
+    flags += [rule.inputs, rule.squares_gradient]
+    functions = [rule.prepare, rule.update, options.penalty]
+    if blocks is not None:
+        flags += [blocks.block, blocks.code]
+        functions += [blocks.encode, blocks.decode]
     used = [function for function in functions if function is not None]
-    flags = [value for value in options if isinstance(value, bool | tuple)]
     names = [function.__qualname__ for function in used]
     return {"variant": (names, flags, dtypes), "cache": is_ours(*used)}
 
