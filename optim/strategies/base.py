@@ -76,7 +76,17 @@ class BaseOptimizer(ABC):
         self.learning_rate = rate
 
     def clear(self) -> None:  # noqa: B027 (a rule without state has nothing to do)
-        """Forget all state, before a new task."""
+        """Forget all state, before a new task.
+
+        Examples:
+            >>> import optim
+            >>> opt = optim.Momentum(momentum=0.5)
+            >>> [opt.get_delta_x([0.0], [1.0]).item() for _ in range(2)]
+            [-1.0, -1.5]
+            >>> opt.clear()
+            >>> opt.get_delta_x([0.0], [1.0]).item()
+            -1.0
+        """
 
     def state_dict(self) -> snapshots.Snapshot:
         """A copy of the optimizer's attributes."""

@@ -61,7 +61,16 @@ class FusedOptimizer(RuleSettings, BaseOptimizer):
         self._engine.step((self, params, grads))
 
     def clear(self) -> None:
-        """Forget all state and counts. The settings stay."""
+        """Forget all state and counts. The settings stay.
+
+        Examples:
+            >>> import optim
+            >>> opt = optim.Adam(0.5)
+            >>> opt.step({"w": 1.0}, {"w": 1.0})
+            >>> opt.clear()
+            >>> opt.steps, opt.state_dict()["state"], opt.lr
+            (0, {}, 0.5)
+        """
         with self._engine.lock:
             self._engine.restore({}, 0, 0)
 

@@ -50,7 +50,16 @@ class LBFGS(BaseOptimizer):
         self.clear()
 
     def clear(self) -> None:
-        """Forget the history, before a new task."""
+        """Forget the history, before a new task.
+
+        Examples:
+            >>> import optim
+            >>> opt = optim.LBFGS()
+            >>> opt.step({"w": 1.0}, {"w": 1.0})
+            >>> opt.clear()
+            >>> opt.get_delta_x([0.0, 0.0], [2.0, 3.0]).tolist()
+            [-2.0, -3.0]
+        """
         self._memory: Memory | None = None
         self._last: list[np.ndarray] = []
 
@@ -74,6 +83,13 @@ class LBFGS(BaseOptimizer):
         Args:
             params: A dict of float arrays or floats, or a nest of dicts and lists.
             grads: The same nest of gradients. None freezes a key.
+
+        Examples:
+            >>> import optim
+            >>> params = {"w": 1.0}
+            >>> optim.LBFGS(0.25).step(params, {"w": 2.0})
+            >>> params
+            {'w': 0.5}
         """
         tree = Tree(params)
         gradients = (tree.operands(params, grads) or [])[len(tree.names) :]

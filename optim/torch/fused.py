@@ -13,9 +13,6 @@ from optim.strategies.settings import RuleSettings, keywords_section
 from . import hooks, tensors
 from .engine import TorchEngine, Values
 
-# A parameter group, a state dict or a rule's keywords. torch leaves their values untyped too.
-
-
 _TORCH_HAS_ITS_OWN = ("learning_rate", "weight_decay", "lr_scale", "groups")
 EXTRAS: Values = {
     name: default
@@ -87,6 +84,13 @@ class Fused(torch.optim.Optimizer):
 
         Args:
             param_group: Its "params", and the settings in which it differs.
+
+        Examples:
+            >>> import optim.torch, torch
+            >>> opt = optim.torch.SGD([torch.ones(1)], lr=0.1)
+            >>> opt.add_param_group({"params": [torch.ones(2)], "l1": 0.5})
+            >>> [(group["lr"], group["l1"]) for group in opt.param_groups]
+            [(0.1, 0.0), (0.1, 0.5)]
         """
         self.defaults.update({**self._extras, **self.defaults})
         super().add_param_group(param_group)
@@ -105,6 +109,14 @@ class Fused(torch.optim.Optimizer):
 
         Returns:
             What the closure returned, or None.
+
+        Examples:
+            >>> import optim.torch, torch
+            >>> w = torch.ones(1, requires_grad=True)
+            >>> (2 * w).backward()
+            >>> optim.torch.SGD([w], lr=0.25).step()
+            >>> w.item()
+            0.5
         """
         loss = None
         if closure is not None:
@@ -132,6 +144,14 @@ class Fused(torch.optim.Optimizer):
 
         Args:
             state_dict: What `state_dict` of this class, or of torch's, returned.
+
+        Examples:
+            >>> import optim.torch, torch
+            >>> params = [torch.ones(1)]
+            >>> opt = optim.torch.Adam(params, clip_norm=1.0)
+            >>> opt.load_state_dict(torch.optim.Adam(params, lr=0.5).state_dict())
+            >>> opt.param_groups[0]["lr"], opt.param_groups[0]["clip_norm"]
+            (0.5, 1.0)
         """
         extras = [{name: group[name] for name in EXTRAS} for group in self.param_groups]
         stored = {
