@@ -275,3 +275,53 @@ def test_an_input_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"'w' an input by column of shape \(2,\), not \(5,\)"):
         type("Short", (FusedOptimizer,), {"rule": short})().step(params, params)
     assert (params["w"] == 1).all()
+
+
+def test_an_input_may_be_a_view_of_the_weights():
+    @rule
+    class less_first_row:
+        settings, slots, inputs = (), (), ("column",)
+
+        def phase(h, t, array):
+            return (array.weights()[0],)
+
+        def prepare(h, t):
+            return (h.lr,)
+
+        def update(w, g, state, constants):
+            return w - constants[1], state, constants[0]
+
+    w = np.arange(1.0, 7.0).reshape(3, 2)
+    expected = w - w[0]
+    opt = type("LessFirstRow", (FusedOptimizer,), {"rule": less_first_row})()
+    opt.step({"w": w}, {"w": np.zeros_like(w)})
+    assert_array_equal(w, expected)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (0,), (0, 3), (3, 0), (257, 1), (1, 4097), (3, 5, 7)])
+def test_odd_shapes_in_blocks_write_only_their_own_memory(shape, rng):
+    size = int(np.prod(shape))
+    memory, g = np.ones(size + 2), rng.standard_normal(shape)
+    params, opt = {"w": memory[1:-1].reshape(shape)}, Orthogonal(0.1, state_dtype="absmax")
+    opt.step(params, {"w": g})
+    opt.load_state_dict(opt.state_dict())
+    opt.lr = 0.0
+    opt.step(params, {"w": g})
+    assert memory[0] == memory[-1] == 1
+    if size:
+        expected = orthogonal_reference(1.0, matrix(np.atleast_1d(g)), {}, 1, 0.1)
+        assert_allclose(memory[1:-1], expected.ravel(), atol=1e-12)
+
+
+@pytest.mark.parametrize("build", [Factored, lambda: Orthogonal(state_dtype="absmax")])
+def test_state_of_the_wrong_shape_is_refused(build, rng):
+    opt, params = build(), {"w": np.ones((30, 20))}
+    grads = {"w": rng.standard_normal((30, 20))}
+    opt.step(params, grads)
+    before, snapshot = params["w"].copy(), opt.state_dict()
+    for name, array in snapshot["state"]["w"].items():
+        cut = {**snapshot["state"]["w"], name: array.ravel()[:-1]}
+        with pytest.raises(ValueError, match="'w'"):
+            opt.load_state_dict({**snapshot, "state": {"w": cut}})
+            opt.step(params, grads)
+    assert_array_equal(params["w"], before)

@@ -159,7 +159,8 @@ class RulePhase:
             raise TypeError(f"a phase must return a tuple with a value for each of {kinds}")
         shapes = {"array": (), "row": (rows,), "column": (columns,), "element": shape}
         for i, (kind, value) in enumerate(zip(kinds, values, strict=True)):
-            array = np.require(value, arithmetic_dtype(key.entry.dtype), ["C", "A"])
+            # "W" copies a view of the weights or a slot, which the update is about to overwrite.
+            array = np.require(value, arithmetic_dtype(key.entry.dtype), ["C", "A", "W"])
             if array.shape != shapes[kind]:
                 raise ValueError(
                     f"the phase gave {key.entry.name!r} an input by {kind} of shape "
