@@ -1,5 +1,6 @@
 """Settings, groups and state stay in step with each other, however they are changed."""
 
+import copy
 import gc
 import inspect
 import pickle
@@ -56,6 +57,22 @@ def test_a_bad_edit_of_a_group_is_refused_until_it_is_mended():
     assert params == {"w": -2.0}
 
 
+def test_a_refused_edit_that_is_undone_leaves_no_trace():
+    torch = pytest.importorskip("torch")
+    from optim.torch import SGD
+
+    w = torch.ones(2)
+    w.grad = torch.ones(2).to_sparse()
+    opt = SGD([{"params": [w]}, {"params": [torch.ones(1)]}], lr=0.25)
+    opt.step()
+    opt.param_groups[0].update(clip_norm=1.0, zero_grad=True)
+    with pytest.raises(ValueError, match="the same in every group"):
+        opt.step()
+    opt.param_groups[0].update(clip_norm=None, zero_grad=False)
+    opt.step()
+    assert w.tolist() == [0.5, 0.5] and w.grad.to_dense().tolist() == [1, 1]
+
+
 def test_a_rule_checks_its_own_fields():
     @dataclass(eq=False)
     class Own(optim.SGD):
@@ -91,6 +108,47 @@ def test_a_solver_leaves_its_settings_alone(batch, rng):
     )
     assert seen == [before] * 3
     assert opt.state_dict()["state"]["weights"]["step"] == (12 if batch else 3)
+
+
+def test_a_callback_can_change_a_solvers_settings():
+    opt, weights = optim.Momentum(0.25, momentum=0.0), np.zeros(1)
+    opt.options = optim.OptimizerOptions(max_iterations=3)
+    rows = optim.Dataset(np.ones((1, 1)), np.ones(1))
+    opt.optimize_weights(
+        weights, optim.losses.Squared(), rows, callback=lambda _: setattr(opt, "momentum", 0.5)
+    )
+    w = velocity = 0.0
+    for momentum in (0.0, 0.5, 0.5):
+        velocity = momentum * velocity - 0.25 * (w - 1)
+        w += velocity
+    assert weights[0] == w
+
+
+def test_a_subclass_keeps_what_its_step_stores():
+    class Counting(optim.SGD):
+        calls = 0
+
+        def step(self, params, grads):
+            self.calls += 1
+            super().step(params, grads)
+
+    opt, rows = Counting(0.1), optim.Dataset(np.ones((1, 1)), np.ones(1))
+    opt.options = optim.OptimizerOptions(max_iterations=3)
+    opt.get_delta_x([1.0], [1.0])
+    opt.optimize_weights(np.zeros(1), optim.losses.Squared(), rows)
+    assert opt.calls == opt.steps == 4
+
+
+def test_pickling_does_not_wait_for_a_step():
+    def schedule(steps):  # runs inside the step, as a signal handler may
+        copies.append(pool.submit(copy.deepcopy, opt).result(timeout=60))
+        return 0.1
+
+    opt, copies = optim.SGD(schedule), []
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(2):
+            opt.step({"w": 1.0}, {"w": 1.0})
+    assert [each.steps for each in copies] == [0, 1]
 
 
 def test_a_pickle_holds_only_settings_and_state():

@@ -51,6 +51,7 @@ class Groups:
     def update(self, settings: Sequence[Settings], translate: Callable[[], list[Recipe]]) -> bool:
         """Take in new settings. Returns whether a plan for the old ones still holds."""
         seen: list[Settings] = [dict(group) for group in settings]
+        self._seen = None  # after a refusal, even the old settings must be translated again
         fresh = translate()
         if len({recipe.norm for recipe in fresh}) > 1:
             raise ValueError("clip_norm and skip_nonfinite must be the same in every group")

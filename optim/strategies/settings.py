@@ -126,6 +126,14 @@ def variant(original: Self, changes: Mapping[str, object]) -> Self:
     return twin
 
 
+def copy_own_attributes(source: RuleSettings, target: RuleSettings) -> None:
+    """Copy the attributes that are not settings."""
+    attributes = vars(source)
+    for name in attributes.keys() - fields.checks_of(source).keys():
+        if name != "_revision":
+            vars(target)[name] = attributes[name]
+
+
 def recipe_of(settings: RuleSettings) -> Recipe:
     """These settings as the kernels take them."""
     rule, slots = settings.rule, settings._slots()

@@ -66,9 +66,9 @@ def load(optimizer: RuleSettings, engine: NestEngine, snapshot: Snapshot) -> Non
 def pickled(optimizer: RuleSettings, engine: NestEngine) -> dict[str, object]:
     """The attributes, schedules included, with the counts and the state in its storage format."""
     stored = {name: value for name, value in vars(optimizer).items() if name not in _NOT_PICKLED}
-    with engine.lock:
-        counts = {"steps": engine.steps, "skipped_steps": engine.skipped_steps}
-        return {**stored, **counts, "_state": dict(engine.state)}
+    # No lock: the arrays are copied only later, and a signal handler may pickle in mid-step.
+    counts = {"steps": engine.steps, "skipped_steps": engine.skipped_steps}
+    return {**stored, **counts, "_state": dict(engine.state)}
 
 
 def unpickle(optimizer: RuleSettings, engine: NestEngine, stored: Snapshot) -> None:
