@@ -21,7 +21,7 @@ from . import tensors
 
 Values: TypeAlias = dict[str, Any]  # a parameter group, or one parameter's state
 
-_NOT_IN_A_RECIPE = {"params": None, "param_names": None, "lr": None}
+_NOT_IN_A_RECIPE: Values = {"params": None, "param_names": None, "lr": None}
 _gradient = attrgetter("grad")
 
 
