@@ -22,6 +22,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy optim/torch/__init__.py  # the stub beside it hides it from the run above
 
 # Builds the manual and the API reference into build/site.
 docs: $(VENV)/has-docs
