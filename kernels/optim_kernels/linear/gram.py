@@ -14,21 +14,30 @@ from .rows import entry, span
 
 
 def _add_outer_products(part: int, X: Any, h: Any, cuts: Any, sums: Any) -> None:
-    total = sums[part]
+    total, one = sums[part], uint64(1)
     last = total[-1]
     for i in range(cuts[part], cuts[part + 1]):
-        last[-1] += 0.5 * h[i]
         if not h[i] > 0:
             continue
-        start, stop = span(X, i)
-        for a in range(start, stop):
+        a, stop = span(X, i)
+        while a < stop:  # two entries at a time share each read of the later ones
             j, value = entry(X, i, a)
-            row, scaled = total[j], h[i] * value
+            first, scaled = total[j], h[i] * value
             last[j] += scaled
-            row[j] += 0.5 * scaled * value
-            for b in range(a + uint64(1), stop):
+            first[j] += 0.5 * scaled * value
+            if a + one == stop:
+                break
+            k, value = entry(X, i, a + one)
+            second, next_scaled = total[k], h[i] * value
+            first[k] += scaled * value
+            last[k] += next_scaled
+            second[k] += 0.5 * next_scaled * value
+            a += one + one
+            for b in range(a, stop):
                 column, other = entry(X, i, b)
-                row[column] += scaled * other
+                first[column] += scaled * other
+                second[column] += next_scaled * other
+        last[-1] += 0.5 * h[i]
 
 
 _outer_product_parts = shared(_add_outer_products, fastmath={"contract"})
