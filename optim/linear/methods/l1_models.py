@@ -13,7 +13,7 @@ from ..factor import Factor, Linear, restricted
 
 _MOST_ROUNDS = 100  # of choosing signs and solving for them; a few are usual
 _SIGN_SWEEPS = 20  # of coordinate descent in a round
-_SMALL_GAIN = 1e-2  # of the decrease so far
+_SMALL_GAIN = 1e-3  # of the decrease so far
 # Along dependent columns only the L1 term has a slope, and the step must reach its kink.
 _SLIDING_PIVOT = 1e-13
 

@@ -9,7 +9,7 @@ from optim_kernels.linear import columns as kernels
 from ..columns import Matrix
 
 _ENTRY_NANOSECONDS, _COLUMN_NANOSECONDS = 0.5, 4  # to count an entry, and to clear a column's count
-_DENSE_SHARE = 0.3  # of the rows; such a column is faster to sweep whole
+_DENSE_SHARE = 0.5  # of the rows; such a column is faster to sweep whole
 _SMALL_COPY = 1 << 25  # entries. A larger copy must be small beside the data, which may be on disk.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NO_COLUMNS = kernels.Columns(*[np.empty(0)] * 4)
