@@ -67,6 +67,11 @@ class Loss:
         Args:
             y: The labels.
             outputs: The scores for each row.
+
+        Examples:
+            >>> import numpy as np, optim
+            >>> optim.losses.Poisson().allows(np.array([2, -1]), 1).tolist()
+            [True, False]
         """
         return np.isfinite(y)
 
@@ -75,6 +80,11 @@ class Loss:
 
         Args:
             scores: One for each row, or under softmax a line of them.
+
+        Examples:
+            >>> import numpy as np, optim
+            >>> optim.losses.Logistic().predict(np.zeros(1)).tolist()
+            [[0.5, 0.5]]
         """
         return scores
 
@@ -83,6 +93,11 @@ class Loss:
 
         Args:
             mean: The mean label, or each class's share of the rows.
+
+        Examples:
+            >>> import numpy as np, optim
+            >>> optim.losses.Poisson().score_for(np.ones(1)).tolist()
+            [0.0]
         """
         return mean
 
@@ -92,6 +107,11 @@ class Loss:
         Args:
             shape: Of the weights.
             width: The number of features.
+
+        Examples:
+            >>> import optim
+            >>> optim.losses.Softmax().count_outputs((3, 10), 10)
+            3
         """
         if shape not in ((width,), (1, width)):
             raise ValueError(f"{self} needs weights of shape {(width,)}, not {shape}")
